@@ -1,0 +1,1 @@
+"""SQLAlchemy's promises, on Cassandra."""

@@ -1,0 +1,6 @@
+"""The limits that hold on every store."""
+
+MAX_ID_BYTES = 1024
+MAX_ENTITY_BYTES = 8 * 1024 * 1024
+MAX_NESTING = 100
+MAX_COMMIT_ENTITIES = 100_000

@@ -1,0 +1,1 @@
+"""The narrow interface to storage, and the two stores behind it."""
