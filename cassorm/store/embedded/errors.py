@@ -1,0 +1,48 @@
+"""Say what a failure of SQLite means for the caller."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+
+from cassorm.exc import SchemaError, StoreError
+from cassorm.store.requests import NoReply
+
+
+def describe(path: str | None) -> str:
+    return "The embedded store in memory" if path is None else f"The embedded store {path!r}"
+
+
+def code_of(error: Exception) -> int:
+    """SQLite's primary result code, or 0 for an error that Python raised."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def is_missing(path: str | None) -> bool:
+    """Whether there is a place for the file, but no file."""
+    return path is not None and os.path.isdir(os.path.dirname(path)) and not os.path.exists(path)
+
+
+def translate(error: Exception, path: str | None, *, creating: bool) -> Exception:
+    store, code = describe(path), code_of(error)
+    if code == sqlite3.SQLITE_CANTOPEN and path is not None:
+        if is_missing(path) and not creating:
+            return SchemaError(f"{store} does not exist. Check the path, or call create_all(engine).")
+        if not os.path.isdir(directory := os.path.dirname(path)):
+            return StoreError(f"{store} cannot be opened: there is no directory {directory!r}. Create it.")
+        if os.path.isdir(path):
+            return StoreError(f"{store} is a directory. Name a file in the URL.")
+        return StoreError(f"{store} cannot be opened. Allow reading and writing of it and of its directory.")
+    if code == sqlite3.SQLITE_ERROR and str(error).startswith("no such table"):
+        return SchemaError(f"{store} has {error}. Check the name, or call create_all(engine).")
+    if code == sqlite3.SQLITE_NOTADB:
+        return StoreError(f"{store} is not a SQLite database, and was left as it is. Check the path.")
+    if code == sqlite3.SQLITE_CORRUPT:
+        return StoreError(f"{store} is damaged ({error}). Restore it from a backup.")
+    if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM):
+        return StoreError(f"{store} is read-only. Allow writing to the file and to its directory.")
+    if code == sqlite3.SQLITE_FULL:
+        return StoreError(f"{store} cannot grow: the disk is full. Free some space.")
+    if code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_PROTOCOL):  # a failed sync may have written
+        return NoReply(f"{store} failed: {error}.")
+    return StoreError(f"{store} refused the request: {error}.")

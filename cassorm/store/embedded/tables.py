@@ -1,0 +1,224 @@
+"""Answer requests in SQL, on a connection that the caller has locked and put in a transaction."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from time import time_ns
+from typing import Any
+
+import msgspec
+
+from cassorm.store import requests as r
+from cassorm.store.embedded import statements as sql
+from cassorm.store.embedded.statements import render
+from cassorm.store.requests import FIRST_WRITE, RECORD_TTL, Row
+
+TOMBSTONE_TTL = 10 * 24 * 3600
+PURGE_EVERY = 60
+PURGE_AT_LEAST = 1000
+_SECOND = 1_000_000
+_LARGEST_CHUNK = 256
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder().decode
+_NO_CELLS: tuple[Any, ...] = (None, None, None, None, {}, {}, {}, {}, None)
+
+
+def _now() -> int:
+    return time_ns() // 1000
+
+
+def _chunks(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    """Pieces whose lengths are powers of two, so that few statements are ever prepared."""
+    start = 0
+    while left := len(items) - start:
+        size = min(_LARGEST_CHUNK, 1 << left.bit_length() - 1)
+        yield items[start : start + size]
+        start += size
+
+
+def _pack(row: Row, expires: int) -> tuple[Any, ...]:
+    """Type, version, meta, content and expiry. As in Cassandra, a row of nulls is a deleted row."""
+    cells = (
+        row.appversion,
+        row.storeversion,
+        row.usecase,
+        row.modified,
+        row.props,
+        row.assocs,
+        row.manyassocs,
+        row.namedassocs,
+        row.owner,
+    )
+    if row.version is None and row.meta is None and row.type is None and cells == _NO_CELLS:
+        return None, None, None, None, expires
+    return row.type, row.version, row.meta, _encode(cells), None
+
+
+def _unpack(found: list[Any]) -> list[Any]:
+    make: Callable[..., Row] = Row
+    return [
+        make(key, version, meta, type_, *(_decode(content) if content else _NO_CELLS), intent, intent_time)
+        for key, version, meta, type_, content, intent, intent_time, _ in found
+    ]
+
+
+class Tables:
+    def __init__(self, connection: sqlite3.Connection, table: str) -> None:
+        self._execute = connection.cursor().execute
+        self._table = table
+        self._next_purge = 0
+
+    def answer(self, request: r.Request) -> Any:
+        return _ANSWERS[type(request)](self, request)
+
+    def is_commit_point(self, request: r.Request) -> bool:
+        """Whether the request must be on disk before it is answered.
+
+        The log is one sequence, so syncing a commit point covers the intents and marks before it.
+        What a power cut loses after it (applies, confirmed entries) is made again from the record.
+        """
+        if type(request) is not r.Write:
+            return type(request) in _COMMIT_POINTS
+        firsts = [m.row.key for m in request.mutations if type(m) is r.PutRow and m.timestamp == FIRST_WRITE]
+        # Over a first intent, a first write is only an apply.
+        return any(
+            self._run(sql.COUNT_FIRST_INTENTS, keys, len(keys)).fetchall()[0][0] < len(keys)
+            for keys in _chunks(firsts)
+        )
+
+    def purge(self, changes: int) -> None:
+        """Drop some of what has expired: more than the wave added, but never enough to stall it."""
+        now = _now()
+        if now >= self._next_purge:
+            limit = PURGE_AT_LEAST + changes
+            most = max(self._run(statement, (now, limit)).rowcount for statement in sql.PURGE)
+            self._next_purge = now if most == limit else now + PURGE_EVERY * _SECOND
+
+    def _run(self, template: str, parameters: Sequence[Any] = (), count: int = 0) -> sqlite3.Cursor:
+        return self._execute(render(template, self._table, count), parameters)
+
+    def _insert(self, template: str, rows: list[tuple[Any, ...]]) -> None:
+        # Not executemany, which gives up the GIL at every row: beside a busy thread, that would
+        # hold the file's lock for 5 ms a row.
+        for chunk in _chunks(rows):
+            statement = render(template, self._table, len(chunk), len(chunk[0]))
+            self._execute(statement, tuple(chain.from_iterable(chunk)))
+
+    def _write(self, request: r.Write) -> None:
+        now = _now()
+        expires = now + TOMBSTONE_TTL * _SECOND
+        rows: list[tuple[Any, ...]] = []
+        intents: list[tuple[Any, ...]] = []
+        entries: list[tuple[Any, ...]] = []
+        tombstones: list[tuple[Any, ...]] = []
+        records: list[tuple[Any, ...]] = []
+        for m in request.mutations:  # timestamps decide, so their order does not matter
+            if isinstance(m, r.PutEntry):
+                entries.append((m.partition, m.key, m.timestamp, m.state))
+            elif isinstance(m, r.PutRow):
+                rows.append((m.row.key, m.timestamp, *_pack(m.row, expires)))
+            elif isinstance(m, r.PutIntent):
+                intents.append((m.key, m.type, m.intent, FIRST_WRITE))
+            elif isinstance(m, r.DeleteEntry):
+                tombstones.append((m.partition, m.key, m.timestamp, expires))
+            elif isinstance(m, r.DeleteRow):
+                rows.append((m.key, m.timestamp, None, None, None, None, expires))
+            else:
+                records.append((m.transaction, m.committed, now + RECORD_TTL * _SECOND))
+        for template, values in (
+            (sql.PUT_INTENTS, intents),
+            (sql.PUT_ROWS, rows),
+            (sql.PUT_ENTRIES, entries),
+            (sql.DELETE_ENTRIES, tombstones),
+            (sql.RETIRE_RECORDS, records),
+        ):
+            if values:
+                self._insert(template, values)
+
+    def _read_rows(self, request: r.ReadRows) -> dict[r.Key, Row]:
+        return {
+            row.key: row
+            for keys in _chunks(request.keys)
+            for row in _unpack(self._run(sql.READ_ROWS, keys, len(keys)).fetchall())
+        }
+
+    def _swap_row(self, request: r.SwapRow) -> bool:
+        state = _pack(request.row, _now() + TOMBSTONE_TTL * _SECOND)
+        return self._update_if(sql.SWAP_ROW, request.row.key, request.version, request.meta, state)
+
+    def _set_intent(self, request: r.SetIntent) -> bool:
+        intent = (request.intent, request.type)
+        return self._update_if(sql.SET_INTENT, request.key, request.version, request.meta, intent)
+
+    def _update_if(
+        self, template: str, key: r.Key, version: str | None, meta: bytes | None, values: tuple[Any, ...]
+    ) -> bool:
+        if version is None and meta is None:  # a missing row meets this condition
+            self._run(sql.ADD_BLANK_ROW, (key,))
+        return self._run(template, (key, version, meta, _now(), *values)).rowcount == 1
+
+    def _decide(self, request: r.Decide) -> bool:
+        now = _now()
+        expires = None if request.committed else now + RECORD_TTL * _SECOND
+        return self._run(sql.DECIDE, (request.transaction, request.committed, expires, now)).rowcount == 1
+
+    def _read_records(self, request: r.ReadRecords) -> dict[bytes, bool]:
+        now = _now()
+        return {
+            transaction: bool(committed)
+            for ids in _chunks(request.transactions)
+            for transaction, committed, expires in self._run(sql.READ_RECORDS, ids, len(ids)).fetchall()
+            if expires is None or expires > now
+        }
+
+    def _slice(self, request: r.Slice) -> dict[bytes, list[r.Entry]]:
+        statement = render(sql.SLICE_BACKWARDS if request.reverse else sql.SLICE, self._table)
+        start, end, limit = request.start, request.end, request.limit
+        return {
+            partition: entries
+            for partition in request.partitions
+            if (entries := self._execute(statement, (partition, start, end, limit)).fetchall())
+        }
+
+    def _scan(self, request: r.Scan) -> tuple[list[Row], bytes | None]:
+        after = int.from_bytes(request.cursor or b"")
+        parameters = (request.type, after, request.parts, request.part, request.limit)
+        found = self._run(sql.SCAN, parameters).fetchall()
+        return _unpack(found), found[-1][-1].to_bytes(8) if len(found) == request.limit else None
+
+    def _read_catalog(self, request: r.ReadCatalog) -> dict[str, str]:
+        return dict(self._run(sql.READ_CATALOG).fetchall())
+
+    def _swap_catalog(self, request: r.SwapCatalog) -> bool:
+        if request.old is None:
+            return self._run(sql.ADD_TO_CATALOG, (request.name, request.new)).rowcount == 1
+        return self._run(sql.SWAP_CATALOG, (request.new, request.name, request.old)).rowcount == 1
+
+    def _create_schema(self, request: r.CreateSchema) -> None:
+        for statement in sql.CREATE:
+            self._run(statement)
+
+    def _drop_schema(self, request: r.DropSchema) -> None:
+        for statement in sql.DROP:
+            self._run(statement)
+
+
+READS = frozenset({r.ReadRows, r.ReadRecords, r.Slice, r.Scan, r.ReadCatalog})
+_COMMIT_POINTS = frozenset({r.SwapRow, r.Decide, r.SwapCatalog, r.CreateSchema, r.DropSchema})
+_ANSWERS: dict[type, Callable[[Tables, Any], Any]] = {
+    r.Write: Tables._write,
+    r.ReadRows: Tables._read_rows,
+    r.SwapRow: Tables._swap_row,
+    r.SetIntent: Tables._set_intent,
+    r.Decide: Tables._decide,
+    r.ReadRecords: Tables._read_records,
+    r.Slice: Tables._slice,
+    r.Scan: Tables._scan,
+    r.ReadCatalog: Tables._read_catalog,
+    r.SwapCatalog: Tables._swap_catalog,
+    r.CreateSchema: Tables._create_schema,
+    r.DropSchema: Tables._drop_schema,
+}
