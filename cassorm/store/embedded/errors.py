@@ -5,8 +5,13 @@ from __future__ import annotations
 import os
 import sqlite3
 
+import msgspec
+
 from cassorm.exc import SchemaError, StoreError
 from cassorm.store.requests import NoReply
+
+# Besides its own errors, sqlite3 raises built-in ones for values that it cannot bind.
+FAILURES = (sqlite3.Error, msgspec.DecodeError, OverflowError, ValueError, TypeError)
 
 
 def describe(path: str | None) -> str:
@@ -37,7 +42,7 @@ def translate(error: Exception, path: str | None, *, creating: bool) -> Exceptio
         return SchemaError(f"{store} has {error}. Check the name, or call create_all(engine).")
     if code == sqlite3.SQLITE_NOTADB:
         return StoreError(f"{store} is not a SQLite database, and was left as it is. Check the path.")
-    if code == sqlite3.SQLITE_CORRUPT:
+    if code == sqlite3.SQLITE_CORRUPT or isinstance(error, msgspec.DecodeError):
         return StoreError(f"{store} is damaged ({error}). Restore it from a backup.")
     if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM):
         return StoreError(f"{store} is read-only. Allow writing to the file and to its directory.")

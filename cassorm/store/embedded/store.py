@@ -22,7 +22,6 @@ from cassorm.store.requests import CreateSchema, DropSchema, NoReply, Request, S
 T = TypeVar("T")
 
 _SETTINGS = ("cache_size = -65536", "journal_size_limit = 67108864", "temp_store = MEMORY")
-_FAILURES = (sqlite3.Error, OverflowError, ValueError, TypeError)  # the last three: values it cannot bind
 _jitter = random.SystemRandom()  # differs after a fork, and leaves the program's seed alone
 
 
@@ -137,7 +136,7 @@ class EmbeddedStore:
                 finally:
                     if connection.in_transaction:
                         connection.execute("ROLLBACK")
-            except _FAILURES as error:
+            except errors.FAILURES as error:
                 if errors.code_of(error) != sqlite3.SQLITE_BUSY:
                     raise errors.translate(error, self._path, creating=creating) from error
             finally:
