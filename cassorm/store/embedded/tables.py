@@ -22,7 +22,8 @@ _SECOND = 1_000_000
 _LARGEST_CHUNK = 256
 
 _encode = msgspec.json.Encoder().encode
-_Text, _Map = str | None, dict[str, str]
+_Text = str | None
+_Map = dict[str, str]
 _decode = msgspec.json.Decoder(tuple[_Text, _Text, _Text, int | None, _Map, _Map, _Map, _Map, _Text]).decode
 _NO_CELLS: tuple[Any, ...] = (None, None, None, None, {}, {}, {}, {}, None)
 
