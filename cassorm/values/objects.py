@@ -47,7 +47,12 @@ class Layout:
         return data
 
     def load(self, data: dict[str, Any]) -> Any:
-        value = object.__new__(self.cls)
+        try:
+            value = object.__new__(self.cls)
+        except TypeError:
+            raise ValueError(
+                f"{self.cls.__name__} is abstract, and `_type` names no known subclass"
+            ) from None
         complete = True
         for name, verbatim, load in self._loads:
             if name in data:

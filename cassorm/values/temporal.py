@@ -117,7 +117,7 @@ def _zone_suffix(value: datetime, zone: tzinfo) -> str:
             raise Unfit(f"has a zone with the unknown key {shown(zone.key)}. Make it with ZoneInfo(key).")
         return f"{_offset(value.utcoffset())}[{zone.key}]"
     offset = zone.utcoffset(None)  # Only a fixed offset needs no date.
-    if offset is None:
+    if offset is None or offset != value.utcoffset():
         raise Unfit(f"has {with_article(type(zone))} as its zone, which would be lost. Use a ZoneInfo.")
     return _offset(offset)
 
