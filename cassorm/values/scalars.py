@@ -207,7 +207,14 @@ SCALARS: dict[type[Any], Codec] = {
             native=bool,
         ),
         ScalarCodec(
-            "int", int, encode_int, int, dump=dump_int, load=load_int, signature="number", native=int
+            "int",
+            int,
+            encode_int,
+            msgspec.json.Decoder(int).decode,
+            dump=dump_int,
+            load=load_int,
+            signature="number",
+            native=int,
         ),
         ScalarCodec(
             "float",

@@ -151,6 +151,7 @@ def test_unsupported_types(annotation, message):
     ("annotation", "text"),
     [
         (int, "42.0"),
+        (int, "4_2"),
         (bool, "1"),
         (float, ""),
         (Decimal, "sNaN"),
