@@ -1,6 +1,7 @@
 """`cassorm dev`: a real Cassandra on this machine, until it is interrupted."""
 
 import logging
+import os
 import signal
 import time
 from pathlib import Path
@@ -27,6 +28,8 @@ def dev(port: int, data: Path | None, **options: Any) -> None:
 
     Prints its URL, and stops on Ctrl-C. Needs Java 17, and Maven the first time.
     """
+    if os.name != "posix":
+        raise click.ClickException("Cassandra does not run on Windows. Use WSL, or the embedded store.")
     from cassorm.dev import LocalCluster
 
     cluster = LocalCluster(port=port or None, directory=data, durable=data is not None, **options)

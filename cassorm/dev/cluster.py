@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
-import json
 import logging
 import os
 import shutil
@@ -17,8 +15,8 @@ from typing import Any, Self
 
 from sqlalchemy import URL
 
-from cassorm.dev import ports, tools
-from cassorm.dev.config import KEYSTORE, Config
+from cassorm.dev import kept, ports, tools
+from cassorm.dev.config import CA_FILE, KEYSTORE, Config
 from cassorm.dev.errors import LaunchError
 from cassorm.dev.node import LOGIN, Node, Site, start_together, stop_together
 
@@ -72,6 +70,7 @@ class LocalCluster:
         self._kept = None if directory is None else Path(directory).absolute()
         self._running: Site | None = None
         self._cleanup = contextlib.ExitStack()
+        self._owner = os.getpid()
 
     @property
     def hosts(self) -> tuple[str, ...]:
@@ -116,7 +115,7 @@ class LocalCluster:
             try:
                 with contextlib.ExitStack() as cleanup:
                     self._running = self._launch(cleanup)
-                    self._cleanup = cleanup.pop_all()
+                    self._cleanup, self._owner = cleanup.pop_all(), os.getpid()
             except OSError as error:
                 raise LaunchError(f"The cluster cannot start: {error}.") from error
         return self
@@ -124,7 +123,8 @@ class LocalCluster:
     def stop(self) -> None:
         """End the nodes, and remove the data unless `directory` was given."""
         self._running = None
-        self._cleanup.close()
+        if self._owner == os.getpid():  # a fork that leaves the `with` block must not take the data with it
+            self._cleanup.close()
 
     def __enter__(self) -> Self:
         return self.start()
@@ -140,12 +140,12 @@ class LocalCluster:
         storage_port = ports.free_port(self.hosts, besides=port)
         if self._kept:
             directory = self._kept
-            storage_port = cleanup.enter_context(_claimed(directory, config, storage_port))
+            storage_port = cleanup.enter_context(kept.claim(directory, config, storage_port))
         else:
             directory = Path(tempfile.mkdtemp(prefix="cassorm-"))
             cleanup.callback(shutil.rmtree, directory)
         process_group = cleanup.enter_context(_reaper(remove=None if self._kept else directory))
-        ca_file = directory / "ca.pem" if config.tls else None
+        ca_file = directory / CA_FILE if config.tls else None
         if ca_file and not ca_file.exists():
             tools.make_certificate(java_home, directory / KEYSTORE, ca_file, self.hosts)
         site = Site(
@@ -167,35 +167,6 @@ class LocalCluster:
         log.info("Starting Cassandra %s in %s.", config.version, directory)
         start_together(site.nodes)
         return site
-
-
-@contextlib.contextmanager
-def _claimed(directory: Path, config: Config, free_port: int) -> Iterator[int]:
-    """Hold a kept directory, check that its data fits the cluster, and give the storage port to use."""
-    directory.mkdir(parents=True, exist_ok=True)
-    with open(directory / "cluster.lock", "w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise LaunchError(
-                f"Another cluster is running in {directory}. Stop it, or choose another directory."
-            ) from None
-        try:
-            record = directory / "cluster.json"
-            made = {"nodes": config.nodes, "version": config.version, "storage_port": free_port}
-            if any(directory.glob("node*/data")):
-                made = json.loads(record.read_text())
-            else:
-                record.write_text(json.dumps(made))
-            if made["nodes"] != config.nodes or made["version"][:3] != config.version[:3]:
-                raise LaunchError(
-                    f"{directory} holds the data of {made['nodes']} node(s) of Cassandra {made['version']}. "
-                    "Ask for the same, or choose another directory."
-                )
-            # Nodes remember their peers by address and port.
-            yield made["storage_port"] if config.nodes > 1 else free_port
-        finally:
-            fcntl.flock(lock, fcntl.LOCK_UN)  # closing is not enough while a fork has the file open
 
 
 @contextlib.contextmanager

@@ -12,7 +12,10 @@ from cassorm.dev.errors import LaunchError
 from cassorm.dev.tools import KEYSTORE_PASSWORD
 
 MAX_NODES = 9
-KEYSTORE = "node.p12"  # in the cluster's directory, which is the parent of each node's
+
+# In the cluster's directory, which is the parent of each node's.
+KEYSTORE = "node.p12"
+CA_FILE = "ca.pem"
 
 LOGBACK = """<configuration>
   <appender name="out" class="ch.qos.logback.core.ConsoleAppender">
@@ -100,6 +103,7 @@ class Config:
             f"-Xmx{self.heap}",
             "-Xss512k",
             "-XX:+UseG1GC",
+            "-XX:+ExitOnOutOfMemoryError",
             "-XX:+PerfDisableSharedMem",
             *(
                 f"--add-{kind}={module}/{package}=ALL-UNNAMED"

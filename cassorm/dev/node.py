@@ -138,7 +138,7 @@ class Node:
                 process_group=site.process_group,
             )
 
-    def _refusal(self) -> Exception | None:
+    def _refusal(self) -> str | None:
         """Why a client cannot connect yet, if it cannot: the superuser is made some time after the start."""
         from cassandra.auth import PlainTextAuthProvider
         from cassandra.cluster import EXEC_PROFILE_DEFAULT, Cluster, ExecutionProfile, NoHostAvailable
@@ -159,7 +159,7 @@ class Node:
             try:
                 client.connect()
             except NoHostAvailable as error:
-                return LaunchError(str(error.errors))
+                return str(error.errors)
         return None
 
 

@@ -69,6 +69,8 @@ def fetch_jars(version: str, java_home: Path) -> Path:
         if jars.is_dir():
             return jars
         log.info("Fetching Cassandra %s with Maven into %s. This happens once.", version, jars)
+        for abandoned in cache.glob("fetching-*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
         with tempfile.TemporaryDirectory(prefix="fetching-", dir=cache) as work:
             Path(work, "pom.xml").write_text(_POM.format(version=version))
             goal = ["dependency:copy-dependencies", "-DincludeScope=runtime", "-DoutputDirectory=lib"]
