@@ -14,4 +14,4 @@ class MissingTool(LaunchError):
 def tail(output: str) -> str:
     """The end of a program's output, indented for a message. Stack frames would crowd out the cause."""
     lines = [line for line in output.splitlines() if line.strip() and not line.startswith(("\tat ", "\t..."))]
-    return "\n".join(f"  {line[:500]}" for line in lines[-15:])
+    return "\n".join(f"  {line[:2000]}" for line in lines[-15:])
