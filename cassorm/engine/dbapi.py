@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, Protocol
 
-from cassorm.exc import CommitUnknown, Unavailable
-from cassorm.store.requests import NoReply
+from cassorm.exc import InvalidValue
 
 apilevel = "2.0"
 threadsafety = 2
@@ -53,12 +52,11 @@ class Cursor:
         self.description: list[tuple[Any, ...]] | None = None
 
     def execute(self, statement: str, parameters: Any = ()) -> None:
-        try:
-            names, rows = self._store.raw(statement, parameters)
-        except NoReply as error:
-            if error.refused or statement.lstrip()[:6].upper() == "SELECT":
-                raise Unavailable(f"{error} The statement changed nothing; send it again.") from error
-            raise CommitUnknown(f"{error} The statement may have taken effect; read to find out.") from error
+        if parameters and isinstance(parameters, Mapping):
+            raise InvalidValue(
+                "exec_driver_sql takes ? markers and a tuple. For named parameters, use text()."
+            )
+        names, rows = self._store.raw(statement, parameters)
         self.description = [(name, None, None, None, None, None, None) for name in names] or None
         self._rows = iter(rows)
 

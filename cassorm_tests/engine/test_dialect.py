@@ -10,8 +10,8 @@ from sqlalchemy.exc import ArgumentError
 
 from cassorm.engine.dialect import create_engine, database_of
 from cassorm.engine.url import parse_url
-from cassorm.exc import CommitUnknown, StoreError, Unavailable, UnsupportedQuery
-from cassorm.store.requests import CreateSchema, NoReply
+from cassorm.exc import InvalidValue, StoreError, UnsupportedQuery
+from cassorm.store.requests import CreateSchema
 from cassorm_tests.store.asking import ask
 
 MEMORY = "cassandra+embedded://"
@@ -58,8 +58,11 @@ def test_a_bad_statement_leaves_the_connection_usable(engine):
     with engine.connect() as connection:
         with pytest.raises(StoreError, match="SELEKT"):
             connection.execute(text("SELEKT 1"))
-        with pytest.raises(StoreError):
-            connection.exec_driver_sql("SELECT id FROM notes WHERE id = ?", (object(),))
+        for parameters in [(object(),), (2**70,), (1, 2)]:
+            with pytest.raises(InvalidValue):
+                connection.exec_driver_sql("SELECT id FROM notes WHERE id = ?", parameters)
+        with pytest.raises(InvalidValue, match=r"use text\(\)"):
+            connection.exec_driver_sql("SELECT id FROM entitystore WHERE id = :id", {"id": "ada"})
         assert connection.execute(text("SELECT id FROM entitystore")).all() == []
 
 
@@ -83,20 +86,6 @@ def test_savepoints_and_sql_schemas_are_refused():
     for checkfirst in (True, False):
         with pytest.raises(UnsupportedQuery, match=r"cassorm\.create_all"):
             NOTES.metadata.create_all(engine, checkfirst=checkfirst)
-
-
-@pytest.mark.parametrize(
-    ("statement", "refused", "error"),
-    [(" select 1", False, Unavailable), ("UPDATE t", True, Unavailable), ("UPDATE t", False, CommitUnknown)],
-)
-def test_an_unanswered_statement_has_an_honest_outcome(statement, refused, error, monkeypatch):
-    def raw(*_):
-        raise NoReply("No answer.", refused=refused)
-
-    engine = create_engine(MEMORY)
-    monkeypatch.setattr(database_of(engine).store, "raw", raw)
-    with engine.connect() as connection, pytest.raises(error, match="No answer"):
-        connection.exec_driver_sql(statement)
 
 
 @pytest.mark.parametrize("create", [create_engine, sa.create_engine])

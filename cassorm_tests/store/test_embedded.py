@@ -12,7 +12,7 @@ from contextlib import closing
 
 import pytest
 
-from cassorm.exc import SchemaError, StoreError
+from cassorm.exc import SchemaError, StoreError, Unavailable
 from cassorm.store.embedded import EmbeddedStore, tables
 from cassorm.store.options import Options
 from cassorm.store.requests import (
@@ -201,6 +201,8 @@ class TestLocks:
         assert isinstance(reply, NoReply)
         assert reply.refused
         assert "locked" in str(reply)
+        with pytest.raises(Unavailable, match="locked"):
+            store.raw("CREATE TABLE notes (id)")
         writer.rollback()
         assert ask(store, Decide(b"t", True)) is True
 

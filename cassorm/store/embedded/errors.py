@@ -7,7 +7,7 @@ import sqlite3
 
 import msgspec
 
-from cassorm.exc import SchemaError, StoreError
+from cassorm.exc import CommitUnknown, InvalidValue, SchemaError, StoreError, Unavailable
 from cassorm.store.requests import NoReply
 
 # Besides its own errors, sqlite3 raises built-in ones for values that it cannot bind.
@@ -51,3 +51,14 @@ def translate(error: Exception, path: str | None, *, creating: bool) -> Exceptio
     if code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_PROTOCOL):  # a failed sync may have written
         return NoReply(f"{store} failed: {error}.")
     return StoreError(f"{store} refused the request: {error}.")
+
+
+def for_statement(error: NoReply | StoreError) -> Exception:
+    """The error of a raw statement, which nothing above the store will send again."""
+    if isinstance(error, NoReply):
+        if error.refused:
+            return Unavailable(f"{error} The statement changed nothing; send it again.")
+        return CommitUnknown(f"{error} The statement may have taken effect.")
+    if isinstance(error.__cause__, sqlite3.ProgrammingError | OverflowError | UnicodeError):
+        return InvalidValue(f"The statement or its parameters cannot be sent: {error.__cause__}")
+    return error

@@ -77,7 +77,10 @@ class EmbeddedStore:
 
         with self._books:
             self.sent += 1
-        return self._attempt(run, time.monotonic() + self.options.timeout, creating=False)
+        try:
+            return self._attempt(run, time.monotonic() + self.options.timeout, creating=False)
+        except (NoReply, StoreError) as error:
+            raise errors.for_statement(error) from error.__cause__
 
     def with_consistency(self, level: str) -> EmbeddedStore:
         return self
