@@ -1,0 +1,180 @@
+"""The calls that read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from cassorm.store.cassandra import wire
+from cassorm.store.cassandra.calls import Call, Reply
+from cassorm.store.cassandra.context import Context
+from cassorm.store.cassandra.driver import describe, parse_map, parse_rows
+from cassorm.store.cassandra.errors import Kind
+from cassorm.store.requests import ReadCatalog, ReadRecords, ReadRows, Row, Scan, Slice
+
+FEW_KEYS = 8  # these go as one request, wherever their replicas are
+MOST_KEYS = 25
+MOST_PAGE_ROWS = 5000
+_KEY_COST = 4 * 1024
+_ENTRY_BYTES = 64
+_TOKENS = 2**64 - 1
+_FIRST_TOKEN = -(2**63)  # which no key has
+
+_ENTITY = describe("text", "text", "blob", *["text"] * 4, "bigint", *["blob"] * 5, "bigint")
+_CLAIM = describe("blob", "text", "blob", "text", "blob", "bigint")
+_ENTRY = describe("blob", "blob", "blob")
+_RECORD = describe("blob", "boolean")
+_ITEM = describe("text", "text")
+
+
+def _entities(rows: list[Any]) -> list[Row]:
+    return [
+        Row(
+            key,
+            version,
+            meta,
+            type_,
+            app,
+            store,
+            use,
+            modified,
+            parse_map(props) if props else {},
+            parse_map(one) if one else {},
+            parse_map(many) if many else {},
+            parse_map(named) if named else {},
+            None,
+            intent,
+            at,
+        )
+        for key, version, meta, type_, app, store, use, modified, props, one, many, named, intent, at in rows
+    ]
+
+
+def _claims(rows: list[Any]) -> list[Row]:
+    return [
+        Row(key, version, meta, owner=owner, intent=intent, intent_time=at)
+        for key, version, meta, owner, intent, at in rows
+    ]
+
+
+def _chunks(
+    context: Context, reply: Reply, keys: list[bytes], most: Callable[[], int]
+) -> Iterator[list[bytes]]:
+    """Keys with the same replica, in even chunks that take the nodes in turn, until the read fails."""
+    groups: dict[int, list[bytes]] = {0: keys}
+    if len(keys) > FEW_KEYS:
+        groups = {}
+        for key in keys:
+            groups.setdefault(context.nodes.home(key), []).append(key)
+    while any(groups.values()):
+        for group in groups.values():
+            if reply.error:
+                return
+            if group:
+                chunks = -(-len(group) // most())
+                size = -(-len(group) // chunks)
+                yield group[-size:]
+                del group[-size:]
+
+
+def _distinct(keys: Iterable[bytes]) -> list[bytes]:
+    return list(dict.fromkeys(keys))
+
+
+def read_rows(context: Context, request: ReadRows, reply: Reply) -> Iterator[Call]:
+    reply.value = {}
+    if ids := [key.encode() for key in request.keys if isinstance(key, str)]:
+        yield from _read_table(context, reply, ids, claims=False)
+    if len(ids) < len(request.keys):
+        digests = [key for key in request.keys if isinstance(key, bytes)]
+        yield from _read_table(context, reply, digests, claims=True)
+
+
+def _read_table(context: Context, reply: Reply, keys: list[bytes], claims: bool) -> Iterator[Call]:
+    if claims:
+        one, many, columns, build, size = (
+            "claim.read",
+            "claim.read_many",
+            _CLAIM,
+            _claims,
+            context.sizes.claims,
+        )
+    else:
+        one, many, columns, build = "entity.read", "entity.read_many", _ENTITY, _entities
+        size = context.sizes.entities
+
+    def on_answer(answer: bytes) -> None:
+        rows = build(parse_rows(answer, columns)[0])
+        size.saw(len(answer), len(rows))
+        found = reply.value
+        for row in rows:
+            found[row.key] = row
+
+    for chunk in [keys] if len(keys) == 1 else _chunks(context, reply, keys, partial(size.rows, MOST_KEYS)):
+        if len(chunk) == 1:
+            body = wire.execute(context.handles[one], context.level, [wire.blob(chunk[0])])
+            yield Call(reply, Kind.READ, wire.EXECUTE, body, chunk[0], on_answer, size.bytes)
+        else:
+            body = wire.execute(context.handles[many], context.level, [wire.blob_list(chunk)])
+            weight, on_silence = len(chunk) * (size.bytes + _KEY_COST), partial(size.too_many, len(chunk))
+            yield Call(reply, Kind.READ, wire.EXECUTE, body, chunk[0], on_answer, weight, on_silence)
+
+
+def read_slice(context: Context, request: Slice, reply: Reply) -> Iterator[Call]:
+    def on_answer(answer: bytes) -> None:
+        found = reply.value
+        last = None
+        for partition, key, state in parse_rows(answer, _ENTRY)[0]:
+            if partition != last:
+                last, add = partition, found.setdefault(partition, []).append
+            add((key, state))
+
+    reply.value = {}
+    if request.start >= request.end or request.limit <= 0:
+        return
+    limit = min(request.limit, 2**31 - 1)
+    bounds = wire.blob(request.start), wire.blob(request.end), wire.integer(limit)
+    direction = ".reverse" if request.reverse else ""
+    for chunk in _chunks(context, reply, _distinct(request.partitions), lambda: MOST_KEYS):
+        name, keys = (
+            ("slice", wire.blob(chunk[0])) if len(chunk) == 1 else ("slice_many", wire.blob_list(chunk))
+        )
+        body = wire.execute(context.handles[name + direction], context.level, [keys, *bounds])
+        weight = len(chunk) * (_KEY_COST + _ENTRY_BYTES * min(limit, 256))
+        yield Call(reply, Kind.SLICE, wire.EXECUTE, body, chunk[0], on_answer, weight)
+
+
+def scan(context: Context, request: Scan, reply: Reply) -> Iterator[Call]:
+    size = context.sizes.by_type[request.type]
+
+    def on_answer(answer: bytes) -> None:
+        rows, cursor = parse_rows(answer, _ENTITY)
+        if rows:
+            size.saw(len(answer), len(rows))
+        reply.value = _entities(rows), cursor
+
+    after, last = (_FIRST_TOKEN + _TOKENS * (request.part + edge) // request.parts for edge in (0, 1))
+    values = wire.text(request.type), wire.bigint(after), wire.bigint(last)
+    rows = size.rows(min(request.limit, MOST_PAGE_ROWS))
+    body = wire.execute_page(context.handles["scan"], context.level, values, rows, request.cursor)
+    weight, on_silence = rows * size.bytes, partial(size.too_many, rows)
+    yield Call(reply, Kind.READ, wire.EXECUTE, body, None, on_answer, weight, on_silence)
+
+
+def read_records(context: Context, request: ReadRecords, reply: Reply) -> Iterator[Call]:
+    def on_answer(answer: bytes) -> None:
+        reply.value.update(parse_rows(answer, _RECORD)[0])
+
+    reply.value = {}
+    for chunk in _chunks(context, reply, _distinct(request.transactions), lambda: MOST_KEYS):
+        body = wire.execute(context.handles["record.read"], context.level, [wire.blob_list(chunk)])
+        yield Call(reply, Kind.READ, wire.EXECUTE, body, chunk[0], on_answer, len(chunk) * _KEY_COST)
+
+
+def read_catalog(context: Context, request: ReadCatalog, reply: Reply) -> Iterator[Call]:
+    def on_answer(answer: bytes) -> None:
+        reply.value = dict(parse_rows(answer, _ITEM)[0])
+
+    body = wire.execute(context.handles["catalog.read"], context.level, ())
+    yield Call(reply, Kind.READ, wire.EXECUTE, body, None, on_answer)
