@@ -11,6 +11,9 @@ from cassorm.store.requests import NoReply
 CALL_COST = 32 * 1024
 """What any call weighs in the window of calls in flight, on top of its bytes."""
 
+FEW_KEYS = 8
+"""So many keys are not worth grouping by replica."""
+
 
 class Reply:
     __slots__ = ("error", "reached", "value")

@@ -92,7 +92,7 @@ def _decode(
     if flags & _COMPRESSED:
         body = inflate(body)
     if flags & _WARNINGS:
-        # They tell of batch sizes and tombstones, which are the store's business and not the user's.
+        # They tell of batches and tombstones, which are the store's business and not the user's.
         reader = io.BytesIO(body)
         log.debug("Server warnings: %s", protocol.read_stringlist(reader))
         body = reader.read()

@@ -7,13 +7,12 @@ from functools import partial
 from typing import Any
 
 from cassorm.store.cassandra import wire
-from cassorm.store.cassandra.calls import Call, Reply
+from cassorm.store.cassandra.calls import FEW_KEYS, Call, Reply
 from cassorm.store.cassandra.context import Context
 from cassorm.store.cassandra.driver import describe, parse_map, parse_rows
 from cassorm.store.cassandra.errors import Kind
 from cassorm.store.requests import ReadCatalog, ReadRecords, ReadRows, Row, Scan, Slice
 
-FEW_KEYS = 8  # these go as one request, wherever their replicas are
 MOST_KEYS = 25
 MOST_PAGE_ROWS = 5000
 _KEY_COST = 4 * 1024

@@ -42,6 +42,10 @@ class CassandraStore:
         """CQL requests so far, without those that prepare statements or look at the schema."""
         return self._sent.count
 
+    @sent.setter
+    def sent(self, count: int) -> None:
+        self._sent.count = count
+
     def execute(self, wave: Sequence[Request]) -> list[Any]:
         replies: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
         self._link().submit(wave, self._level, replies.put)

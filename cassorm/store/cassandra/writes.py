@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from cassorm import exc
 from cassorm.store.cassandra import wire
-from cassorm.store.cassandra.calls import Call, Reply
+from cassorm.store.cassandra.calls import FEW_KEYS, Call, Reply
 from cassorm.store.cassandra.context import Context
 from cassorm.store.cassandra.driver import describe, parse_rows
 from cassorm.store.cassandra.errors import Kind
@@ -29,12 +29,13 @@ from cassorm.store.requests import (
     Write,
 )
 
-# By default the server refuses a batch whose data takes more than 50 KiB of its memory. Beside their
-# contents it counts 20 bytes for each cell, a map's entries included, and some more for maps and rows.
-BATCH_BYTES = 48 * 1024
+# By default the server logs a warning for every batch that takes over 5 KiB of its memory, and refuses one
+# over 50; the larger size is hardly quicker. Beside the contents it counts 20 bytes for each cell, a map's
+# entries included, and some more for each row.
+BATCH_BYTES = 5 * 1024
 _VALUE_OVERHEAD = 20 - 4  # less the lengths, which are counted with the encoded values
 _MAP_ENTRY_OVERHEAD = 20 - 8
-_ROW_OVERHEAD = 80
+_ROW_OVERHEAD = 48
 _LARGEST_FRAME = 16 * 1024 * 1024 - 1024
 _MUTATION_COST = 4 * 1024
 _APPLIED = describe("boolean")
@@ -114,7 +115,7 @@ class _Batch:
 def write(context: Context, request: Write, reply: Reply) -> Iterator[Call]:
     batches: dict[int, _Batch] = {}
     handles, home = context.handles, context.nodes.home
-    few = len(request.mutations) <= 8
+    few = len(request.mutations) <= FEW_KEYS
     for mutation in request.mutations:
         name, key, values, entries = _bind(mutation)
         size = _ROW_OVERHEAD + sum(map(len, values)) + _VALUE_OVERHEAD * len(values)
