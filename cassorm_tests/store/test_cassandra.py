@@ -238,6 +238,16 @@ class TestSchema:
         ask(store, CreateSchema())
         assert ask(store, Scan("T", 5)) == ([Row("a", "0", type="T", props={"identity": "a"})], None)
 
+    def test_an_index_on_existing_rows_is_awaited(self, another):
+        store = another(table="full")
+        ask(store, CreateSchema())
+        write(store, *(PutRow(state(str(n), "v1"), FIRST_WRITE) for n in range(10_000)))
+        store.raw("DROP INDEX full_type")
+        with pytest.raises(SchemaError, match="create_all"):
+            ask(store, Scan("Thing", 3))
+        _, (rows, _) = ask_all(store, [CreateSchema(), Scan("Thing", 3)])
+        assert len(rows) == 3
+
     def test_a_strange_table_is_neither_used_nor_dropped(self, another):
         store = another(table="users")
         store.raw("CREATE TABLE users (id int PRIMARY KEY)")

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from cassandra import ReadFailure
 from cassandra.encoder import cql_quote
 from cassandra.query import SimpleStatement
 
@@ -16,8 +17,13 @@ from cassorm.store.cassandra.statements import ADDED_COLUMNS, COLUMNS, table
 from cassorm.store.options import Options
 from cassorm.store.requests import NoReply
 
-_KEYS = {"": ["id"], "_unique": ["digest"], "_index": ["partition", "key"], "_commits": ["id"]}
-_KEYS["_catalog"] = ["partition", "name"]
+_KEYS = {
+    "": ["id"],
+    "_unique": ["digest"],
+    "_index": ["partition", "key"],
+    "_commits": ["id"],
+    "_catalog": ["partition", "name"],
+}
 # Rows that are rewritten and then read by key gain from being in few files. Commit records are seldom read.
 _LEVELED = {"", "_unique", "_index"}
 _LEAST_PATIENCE = 60  # a change of schema flushes tables on every node
@@ -153,14 +159,18 @@ class Schema:
     def _await_index(self) -> None:
         """An index on a table that has rows is built in the background, and refuses queries until then."""
         deadline = time.monotonic() + self._patience
-        while True:
+        while time.monotonic() < deadline:
             try:
-                self._run(f"SELECT id FROM {table(self._options)} WHERE type = ' ' LIMIT 1", Kind.READ)
+                self._session.execute(f"SELECT id FROM {table(self._options)} WHERE type = ' ' LIMIT 1")
                 return
-            except NoReply as error:
-                if error.refused or time.monotonic() > deadline:
-                    raise
-            time.sleep(0.05)
+            except ReadFailure:
+                time.sleep(0.05)
+            except Exception as error:
+                raise errors.classify(error, Kind.READ, self._options) from None
+        raise NoReply(
+            f"{self._where} is still building the index on {self._options.keyspace}.{self._options.table}. "
+            "Call create_all again later."
+        )
 
     def _system(self, columns: str, name: str, condition: str = "") -> list[Any]:
         keyspace = cql_quote(self._options.keyspace)
