@@ -12,7 +12,7 @@ from sqlalchemy.orm import exc as orm_exc
 class CassormError(exc.SQLAlchemyError):
     """The root of cassorm's errors."""
 
-    code = None  # SQLAlchemy would append a link to its own manual
+    code: Any = None  # SQLAlchemy would append a link to its own manual
 
 
 class _DatabaseError(CassormError, exc.DBAPIError):
@@ -28,6 +28,10 @@ class _DatabaseError(CassormError, exc.DBAPIError):
 
 class Conflict(CassormError, orm_exc.StaleDataError):
     """Someone else changed or deleted it. Nothing was stored; run the transaction again."""
+
+    def __init__(self, message: str, ids: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.ids = list(ids)
 
 
 class IntegrityError(_DatabaseError, exc.IntegrityError):

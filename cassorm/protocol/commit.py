@@ -1,0 +1,48 @@
+"""Commit a set of changes: choose the cheapest path that keeps the promises."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from cassorm.protocol.changes import Change, ClaimChange, EntityChange, claims_for, rebase_all
+from cassorm.protocol.client import Client
+from cassorm.protocol.one_row import insert_fresh, swap
+from cassorm.protocol.settle import Contender, new_age, read_rows
+from cassorm.protocol.steps import Steps
+from cassorm.protocol.transaction import Validate, transact
+
+
+def commit(
+    client: Client,
+    entities: Sequence[EntityChange],
+    claims: Sequence[ClaimChange] = (),
+    *,
+    validate: Validate | None = None,
+    age: int | None = None,
+    hold: float | None = None,
+) -> Steps[None]:
+    """Store all the changes, with their index entries and claims, or raise and store none.
+
+    Only `CommitUnknown` leaves the outcome open; its `resolver` gives the steps that settle it.
+    `validate` runs while every changed row is held. `age` ranks the commit among its rivals, and `hold` is
+    how many seconds they wait for it.
+    """
+    contender = Contender(new_age(client) if age is None else age)
+    changes: list[Change] = [*entities, *claims_for(entities), *claims]
+    if not changes:
+        if validate:
+            yield from validate(contender)
+        return
+    layouts = list(dict.fromkeys([change.layout for change in entities]))
+    yield from client.catalog.admit(layouts)
+    if doubted := [change for change in changes if not change.trusted]:
+        rebase_all(doubted, (yield from read_rows(client, [change.key for change in doubted], contender)))
+    only = changes[0]
+    if len(changes) == 1 and entities and not validate and only.draft is not None:
+        if only.old is not None:
+            return (yield from swap(client, only, contender))
+        if only.fresh:
+            return (yield from insert_fresh(client, [only]))
+    # A lone delete, or an insert under a chosen id, comes here too: after a lost reply an absent row could
+    # not tell what happened, but a commit record can.
+    yield from transact(client, changes, layouts, contender, validate, hold)

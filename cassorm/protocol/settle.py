@@ -1,0 +1,146 @@
+"""Read rows as committed states: whoever meets an intent finishes it, removes it or looks under it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from cassorm.protocol.cells import Intent, base_of
+from cassorm.protocol.client import WAVE_SIZE, Client
+from cassorm.protocol.steps import Steps, chunks, gather
+from cassorm.store.requests import (
+    Decide,
+    DeleteRow,
+    Key,
+    Mutation,
+    NoReply,
+    PutRow,
+    ReadRecords,
+    ReadRows,
+    Row,
+)
+
+PATIENCE = 5.0
+"""The longest that one commit waits for others, in seconds by its own clock, before it aborts them."""
+
+_ABANDONED = 3600_000_000
+"""Microseconds past its expiry after which even a reader clears an intent away."""
+
+
+class Contender(Struct):
+    """A commit that needs rows free of others' intents. An older one aborts them; a younger one waits."""
+
+    age: int
+    transaction: bytes | None = None
+    waiting_since: float | None = None
+
+    def may_abort(self, client: Client, intent: Intent) -> bool:
+        if self.age <= intent.age or intent.expires < client.microseconds():
+            return True
+        if self.waiting_since is None:
+            self.waiting_since = client.monotonic()
+        return client.monotonic() - self.waiting_since > min(PATIENCE, client.timeout / 2)
+
+
+def new_age(client: Client) -> int:
+    """The time, with random low bits to part commits that start together."""
+    return client.microseconds() << 10 | client.rng.getrandbits(10)
+
+
+def stamped(key: Key, state: Row | None, intent_time: int) -> Mutation:
+    """Replace an intent by a state.
+
+    At exactly the intent's write time this is ordered with the row's conditional writes: the intent's
+    tombstone wins the tie, and the next ballot is greater. So it may be done late, twice, and by anyone.
+    """
+    return DeleteRow(key, intent_time) if state is None else PutRow(state, intent_time)
+
+
+def read_rows(
+    client: Client, keys: Sequence[Key], contender: Contender | None = None
+) -> Steps[dict[Key, Row]]:
+    """The committed states of those rows that exist."""
+    if len(keys) > WAVE_SIZE:
+        found: dict[Key, Row] = {}
+        for chunk in chunks(keys, WAVE_SIZE):
+            found |= yield from read_rows(client, chunk, contender)
+        return found
+    rows: dict[Key, Row] = (yield from client.ask(ReadRows(keys))) if keys else {}
+    for row in rows.values():
+        if row.intent is not None or row.version is None:
+            return (yield from settle(client, rows.values(), contender))
+    return rows
+
+
+def settle(client: Client, rows: Iterable[Row], contender: Contender | None = None) -> Steps[dict[Key, Row]]:
+    """The committed states of rows as a quorum gave them."""
+    states: dict[Key, Row | None] = {}
+    seen = _sort_out(rows, states)
+    backoff = client.backoff()
+    while seen:
+        # Replicas answer at different moments, so one read can pair an intent with an older state. A read
+        # that starts after the intent was seen cannot.
+        intents = {key: Intent.of(row) for key, row in seen.items()}
+        transactions = list(dict.fromkeys(intent.transaction for intent in intents.values()))
+        again, outcomes = yield from client.ask_all([ReadRows(list(seen), True), ReadRecords(transactions)])
+        current = _sort_out(again.values(), states)
+        writes: list[Mutation] = []
+        overdue: dict[bytes, None] = {}
+        blocked = False
+        for key, row in list(current.items()):
+            if row.intent != seen[key].intent:
+                continue
+            intent = intents[key]
+            state = intent.present(row)
+            spent = base_of(state) != (intent.version, intent.meta)
+            if spent or intent.transaction in outcomes:
+                if not spent and outcomes[intent.transaction]:
+                    state = intent.intended(key)
+                assert row.intent_time is not None
+                writes.append(stamped(key, state, row.intent_time))
+            elif contender is None:
+                if intent.expires + _ABANDONED < client.microseconds():
+                    client.defer(read_rows(client, [key], Contender(0)))
+            elif intent.transaction != contender.transaction:
+                if contender.may_abort(client, intent):
+                    overdue[intent.transaction] = None
+                else:
+                    blocked = True
+                continue
+            states[key] = state
+            del current[key]
+        # A state is used only once it is on a quorum.
+        yield from client.write(writes)
+        if overdue:
+            yield from gather(decide(client, transaction, False) for transaction in overdue)
+        elif blocked:
+            yield backoff.pause(at_most=0.05)
+        seen = current
+    return {key: state for key, state in states.items() if state is not None}
+
+
+def _sort_out(rows: Iterable[Row], states: dict[Key, Row | None]) -> dict[Key, Row]:
+    """Put the rows that have no intent into `states`, and return the others."""
+    held = {}
+    for row in rows:
+        if row.intent is not None:
+            held[row.key] = row
+        elif row.version is not None:
+            states[row.key] = row
+    return held
+
+
+def decide(client: Client, transaction: bytes, committed: bool) -> Steps[bool]:
+    """Propose a transaction's outcome, and return the one that stands."""
+    backoff = client.backoff()
+    while True:
+        (reply,) = yield (Decide(transaction, committed),)
+        if reply is True:
+            return committed
+        if isinstance(reply, Exception) and not isinstance(reply, NoReply):
+            raise reply
+        outcomes: dict[bytes, bool] = yield from client.ask(ReadRecords([transaction]))
+        if transaction in outcomes:
+            return outcomes[transaction]
+        yield from backoff.wait(reply or "a commit record could not be read")
