@@ -1,0 +1,206 @@
+"""Start a search: plan it, find its pending matches, and follow the relationships that it asks about."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import islice
+
+from msgspec import structs
+
+from cassorm.model.mapper import Mapper
+from cassorm.protocol.steps import Steps, gather
+from cassorm.query.conditions import (
+    TRUE,
+    Among,
+    Condition,
+    Either,
+    Holds,
+    Related,
+    all_of,
+    has_key_in,
+    refers_to,
+)
+from cassorm.query.matches import Matches
+from cassorm.query.planner import (
+    Built,
+    Route,
+    Search,
+    is_wasteful,
+    keys_named,
+    refusal,
+    route_for,
+    served_by,
+    unproved,
+)
+from cassorm.query.source import Source
+from cassorm.query.terms import COLLECTIONS, Term, attribute_term
+from cassorm.store.requests import Row
+
+
+def find(source: Source, search: Search) -> Steps[Matches]:
+    catalog = source.reader.client.catalog
+    yield from catalog.renew()
+    strict = source.scans == "raise" and not search.may_scan
+    leader, route = _lead(search, catalog.built)
+    if strict and leader is None and is_wasteful(search, route):
+        yield from catalog.load()
+        leader, route = _lead(search, catalog.built)
+        if leader is None and is_wasteful(search, route):
+            raise refusal(search)
+    if leader is not None:
+        keys = yield from _linking_keys(source, leader, search.may_scan)
+        return (yield from find(source, _given(search, leader, keys)))
+    pending = yield from _pending_matches(source, search)
+    return Matches(source, search, route, pending, partial(_sift, source))
+
+
+def find_all(source: Source, search: Search) -> Steps[list[Row]]:
+    return (yield from (yield from find(source, search)).all())
+
+
+def referrers(
+    source: Source, mapper: Mapper, relationship_name: str, keys: Iterable[str], limit: int | None = None
+) -> Steps[list[Row]]:
+    """The rows of a family, pending ones included, whose relationship has any of the keys. In no order."""
+    where = refers_to(attribute_term(mapper, mapper, relationship_name), keys)
+    return find_all(source, Search(mapper, where, limit=limit, may_scan=True))
+
+
+def describe(search: Search, built: Built) -> list[str]:
+    leader, route = _lead(search, built)
+    if leader is not None:
+        first = describe(Search(leader.link.target, leader.inner), built)
+        return [*first, f"follow {leader.term.label} back", *describe(_given(search, leader, ["?"]), built)]
+    name = search.mapper.name
+    steps = [f"scan every {name}" if route.path is None else f"read {name} {route.path}"]
+    steps += [f"or, if that is shorter, {rival}" for rival in route.rivals]
+    if route.rivals or unproved(search.where, route.path) is not TRUE:
+        steps += [f"look up {related.term.label} for each batch" for related in search.where.related()]
+        steps.append("test each row")
+    if (served := served_by(route.path)) < len(search.order):
+        kept = "" if search.limit is None else f", keeping the first {search.limit}"
+        steps.append(f"sort {'ties ' if served else ''}in memory{kept}")
+    if search.limit is not None and (served or not search.order):
+        steps.append(f"stop after {search.limit}")
+    return steps
+
+
+def _lead(search: Search, built: Built) -> tuple[Related | None, Route]:
+    """The `has` or `any` that is best answered first, if there is one, and the route without that."""
+    route = route_for(search, built)
+    if not _is_direct(route):
+        for part in search.where.parts():
+            if isinstance(part, Related) and not part.negated and part.inner is not TRUE:
+                inner = route_for(Search(part.link.target, part.inner), built)
+                if is_wasteful(search, route) or _is_direct(inner):
+                    return part, route
+    return None, route
+
+
+def _is_direct(route: Route) -> bool:
+    return route.path is not None and route.path.most < math.inf
+
+
+def _given(search: Search, related: Related, keys: Iterable[str]) -> Search:
+    """The search, with a `has` or `any` replaced by the keys that meet it."""
+    known = refers_to(related.term, keys) if related.link.back is None else has_key_in(keys)
+    parts = [known if part is related else part for part in search.where.parts()]
+    return structs.replace(search, where=all_of(parts))
+
+
+def _back_term(related: Related) -> Term:
+    target, name = related.link.target, related.link.back
+    assert name is not None
+    return attribute_term(target, target, name)
+
+
+def _keys_back(related: Related, rows: Iterable[Row]) -> set[str]:
+    link = _back_term(related).link
+    assert link is not None
+    return {key for row in rows for key in link.keys_in(row)}
+
+
+def _linking_keys(source: Source, related: Related, may_scan: bool) -> Steps[list[str]]:
+    """All the keys that would make it true."""
+    matches = yield from find(source, Search(related.link.target, related.inner, may_scan=may_scan))
+    keys: set[str] = set()
+    while not matches.done:
+        if related.link.back is None:
+            keys.update((yield from matches.next_keys()))
+        else:
+            keys |= _keys_back(related, (yield from matches.next()))
+    return sorted(keys)
+
+
+def _sift(source: Source, condition: Condition, rows: list[Row]) -> Steps[list[Row]]:
+    """The rows that meet a condition. Nothing is looked up for a row that its own values rule out."""
+    if related := condition.related():
+        rows = list(filter(all_of([part for part in condition.parts() if not part.related()]).test, rows))
+        yield from gather([_look_up(source, each, rows) for each in related if rows and not each.complete])
+    return list(filter(condition.test, rows))
+
+
+def _look_up(source: Source, related: Related, rows: list[Row]) -> Steps[None]:
+    target, link = related.link.target, related.link
+    keys = {key for row in rows for key in link.keys_in(row)}
+    if link.back is None:
+        where = all_of([has_key_in(sorted(keys)), related.inner])
+        related.found = {row.key for row in (yield from find_all(source, Search(target, where)))}
+        return
+    term = _back_term(related)
+    related.found = set()
+    limit = 4 * len(keys)
+    while keys:
+        # One referrer is enough, and a key may have a million. So those that have one are dropped in rounds.
+        search = Search(
+            target, all_of([refers_to(term, sorted(keys)), related.inner]), limit=limit, may_scan=True
+        )
+        if is_wasteful(search, route_for(search, source.reader.client.catalog.built)):
+            related.found, related.complete = set((yield from _linking_keys(source, related, True))), True
+            return
+        found = yield from find_all(source, search)
+        related.found |= _keys_back(related, found)
+        keys = keys - related.found if len(found) == limit else set()
+        limit *= 2
+
+
+def _pending_matches(source: Source, search: Search) -> Steps[list[Row]]:
+    if not source.drafts:
+        return []
+    where = search.where
+    candidates = _pending_candidates(source, search.mapper, where)
+    if candidates is None:
+        candidates = source.pending(search.mapper)
+    if where.related():
+        return (yield from _sift(source, where, list(candidates)))
+    return list(islice(filter(where.test, candidates), None if search.order else search.limit))
+
+
+def _pending_candidates(source: Source, mapper: Mapper, where: Condition) -> Iterable[Row] | None:
+    """The drafts that an equality points to, so that a query does not cost a test of every one."""
+    parts = where.parts()
+    for part in parts:
+        if (keys := keys_named(mapper, part)) is not None:
+            return [row for row in map(source.drafts.get, keys) if row and row.type in mapper.family]
+    choices: list[Iterable[Row]] = []
+    for part in parts:
+        if isinstance(part, Among | Holds) and part.term.column:
+            if isinstance(part, Holds) or part.term.kind not in COLLECTIONS:
+                choices.append(source.pending_with(mapper, part.term.column, part.values))
+        elif isinstance(part, Either):
+            found = [_pending_candidates(source, mapper, choice) for choice in part.conditions]
+            if None not in found:
+                choices.append(row for rows in found for row in rows or ())
+    return {row.key: row for row in _shortest(choices)}.values() if choices else None
+
+
+def _shortest(choices: list[Iterable[Row]]) -> list[Row]:
+    """Takes from each only as many as the shortest has."""
+    taken: list[tuple[Iterator[Row], list[Row]]] = [(iter(choice), []) for choice in choices]
+    while True:
+        for rest, rows in taken:
+            if (row := next(rest, None)) is None:
+                return rows
+            rows.append(row)

@@ -1,0 +1,154 @@
+"""Follow a route: test its rows, lay the session's pending changes over them, and put them in order."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Container, Iterable
+
+from cassorm.protocol.client import WAVE_SIZE
+from cassorm.protocol.layout import SORT_CUT, sort_in
+from cassorm.protocol.ranges import Hit
+from cassorm.protocol.steps import Steps
+from cassorm.query.conditions import TRUE, Condition, all_of
+from cassorm.query.feeds import Feed, Race, ScanFeed
+from cassorm.query.order import rank_at, rank_of
+from cassorm.query.paths import ByIndex, ByKey
+from cassorm.query.planner import Route, Search, served_by, unproved
+from cassorm.query.seen import Seen
+from cassorm.query.source import Source
+from cassorm.store.requests import Row
+
+Sift = Callable[[Condition, list[Row]], Steps[list[Row]]]
+
+_SCAN_PARTS = 4
+_LEAST_BATCH = 100
+_FIRST_RACED_BATCH = 32
+
+
+class Matches:
+    """The matching rows, none twice. Read it either by `next` or by `next_keys`; only `done` tells the end."""
+
+    def __init__(self, source: Source, search: Search, route: Route, pending: list[Row], sift: Sift) -> None:
+        self._search, self._sift = search, sift
+        self._left = search.limit
+        # A stream outlasts changes to the session, and sees it as it was.
+        self._hidden: Container[str] = source.drafts if search.batch is None else set(source.drafts)
+        self._index = route.path if isinstance(route.path, ByIndex) and route.path.served else None
+        self._seen = None if route.path is None or isinstance(route.path, ByKey) else Seen()
+        self._most = WAVE_SIZE if search.batch is None else min(max(search.batch, _LEAST_BATCH), WAVE_SIZE)
+        self._feed, self._test = self._open(source, route)
+        self._size = self._first_size(route)
+        self._floor = b"" if search.after is None else rank_at(search.order, search.after) + b"\0"
+        self._held: list[tuple[bytes, Row]] = []  # a heap, by rank
+        self._pending = [] if search.order else pending
+        if search.order:
+            self._hold(pending)
+
+    def _open(self, source: Source, route: Route) -> tuple[Feed, Condition]:
+        search, reader = self._search, source.reader
+        types, where = search.mapper.family, search.where
+        if route.path is None:
+            own = all_of([part for part in where.parts() if not part.related()])
+            few = where is TRUE and not search.order and (search.limit or WAVE_SIZE) < WAVE_SIZE
+            scan = reader.scan(list(types), None if own is TRUE else own.test, 1 if few else _SCAN_PARTS)
+            return ScanFeed(scan), all_of([part for part in where.parts() if part.related()])
+        feed = route.path.open(reader, types)
+        if not route.rivals:
+            return feed, unproved(where, route.path)
+        return Race(reader, types, feed, [rival.open(reader, types) for rival in route.rivals]), where
+
+    def _first_size(self, route: Route) -> int:
+        search, served = self._search, served_by(route.path)
+        if search.limit is None or (search.order and not served):
+            size = _FIRST_RACED_BATCH if route.rivals else self._most
+        elif route.path is None and search.where is not TRUE:
+            size = max(search.limit, 2 * _LEAST_BATCH)
+        elif self._test is TRUE and served == len(search.order):
+            size = search.limit
+        else:  # Some will be left out, or it takes one more to see that a tie has ended.
+            size = search.limit + search.limit // 4 + 3
+        return min(size, self._most)
+
+    @property
+    def done(self) -> bool:
+        return self._left == 0 or (self._feed.done and not self._held and not self._pending)
+
+    def next(self) -> Steps[list[Row]]:
+        hits = yield from self._read(rows=True)
+        hidden = self._hidden
+        rows = [hit.row for hit in hits if hit.id not in hidden] if hidden else [hit.row for hit in hits]
+        if self._test is not TRUE:
+            rows = yield from self._sift(self._test, rows)
+        if self._seen is not None:
+            is_new = self._seen.is_new
+            rows = [row for row in rows if is_new(row.key)]
+        if self._search.order:
+            rows = self._in_order(rows, hits)
+        elif self._feed.done:
+            rows += self._pending
+            self._pending = []
+        if self._left is not None:
+            del rows[self._left :]
+            self._left -= len(rows)
+        return rows
+
+    def next_keys(self) -> Steps[list[str]]:
+        """As `next`, but where an index proves the matches, their rows are not read."""
+        if self._test is not TRUE or self._seen is None or self._left is not None or self._search.order:
+            return [row.key for row in (yield from self.next())]
+        hidden, is_new = self._hidden, self._seen.is_new
+        self._size = self._most = 4 * WAVE_SIZE
+        keys = [
+            hit.id for hit in (yield from self._read(rows=False)) if hit.id not in hidden and is_new(hit.id)
+        ]
+        keys += [row.key for row in self._pending]
+        self._pending = []
+        return keys
+
+    def all(self) -> Steps[list[Row]]:
+        rows: list[Row] = []
+        while not self.done:
+            rows += yield from self.next()
+        return rows
+
+    def _read(self, rows: bool) -> Steps[list[Hit]]:
+        if self._feed.done:
+            return []
+        size, self._size = self._size, min(4 * self._size, self._most)
+        return (yield from self._feed.next(size, rows=rows, images=self._search.images))
+
+    def _in_order(self, rows: list[Row], hits: list[Hit]) -> list[Row]:
+        """Those rows, of these and the ones held back, that no row still unread can come before."""
+        index, order, feed = self._index, self._search.order, self._feed
+        whole = index is not None and index.served == len(order)
+        if whole and not (self._held or self._floor or isinstance(feed, Race) or any(map(_is_cut, hits))):
+            return rows
+        self._hold(rows)
+        held = self._held
+        if feed.done:
+            self._held = []
+            return [row for _, row in sorted(held)]
+        if index is None or not hits or (isinstance(feed, Race) and feed.overtaken):
+            return []
+        reached = rank_of(order[: index.served], hits[-1].row)
+        if _is_cut(hits[-1]):
+            reached = reached[: index.room]
+        elif whole:
+            reached += b"\0"
+        self._floor = max(self._floor, reached)
+        released = []
+        while held and held[0][0] < reached:
+            released.append(heapq.heappop(held)[1])
+        return released
+
+    def _hold(self, rows: Iterable[Row]) -> None:
+        order, floor, held = self._search.order, self._floor, self._held
+        for row in rows:
+            if (rank := rank_of(order, row)) >= floor:
+                heapq.heappush(held, (rank, row))
+        if self._left is not None and len(held) > 2 * self._left:
+            self._held = heapq.nsmallest(self._left, held)
+
+
+def _is_cut(hit: Hit) -> bool:
+    return len(sort_in(hit.key)) == SORT_CUT

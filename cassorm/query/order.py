@@ -1,0 +1,66 @@
+"""A total order of rows. Ties go by key, so that no answer depends on which index gave it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from cassorm.model.mapper import Mapper
+from cassorm.query.conditions import Among, Condition
+from cassorm.query.terms import KEY, Term, prefixes_of
+from cassorm.store.requests import Row
+from cassorm.values import NULL_KEY
+
+_INVERT = bytes(range(255, -1, -1))
+
+
+class Sort(Struct):
+    term: Term
+    descending: bool = False
+    nulls_first: bool = False
+
+    def rank(self, key: bytes) -> bytes:
+        """Bytes, as many as the order key has, that ascend in this order."""
+        if key == NULL_KEY:
+            return b"\x00" if self.nulls_first else b"\xff"
+        return key.translate(_INVERT) if self.descending else key
+
+    def reversed(self) -> Sort:
+        return Sort(self.term, not self.descending, not self.nulls_first)
+
+
+class Mark(Struct, array_like=True):
+    """A row's place in an order: its order key for each sort, and its stored key."""
+
+    keys: list[bytes]
+    key: str
+
+
+def rank_of(sorts: Sequence[Sort], row: Row) -> bytes:
+    return b"".join([sort.rank(sort.term.key(row)) for sort in sorts])
+
+
+def rank_at(sorts: Sequence[Sort], mark: Mark) -> bytes:
+    return b"".join([sort.rank(key) for sort, key in zip(sorts, mark.keys, strict=True)])
+
+
+def mark_of(sorts: Sequence[Sort], row: Row) -> Mark:
+    return Mark([sort.term.key(row) for sort in sorts], row.key)
+
+
+def total_order(mapper: Mapper, sorts: Sequence[Sort], where: Condition) -> list[Sort]:
+    """The sorts that can tell matching rows apart. The last is by id or key, and no two rows tie in it."""
+    settled = {
+        part.term.column for part in where.parts() if isinstance(part, Among) and len(part.values) == 1
+    }
+    kept = []
+    for sort in sorts:
+        column = sort.term.column
+        if column == "id" and len(prefixes_of(mapper)) == 1:
+            return [*kept, sort]
+        if column is None or column not in settled:
+            kept.append(sort)
+            settled.add(column)
+    descending = bool(sorts) and (kept or sorts)[-1].descending
+    return [*kept, Sort(KEY, descending, descending)]

@@ -1,0 +1,85 @@
+"""Pages between marks. A cursor holds a place in the order, so it needs neither its row nor its process."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterator
+from typing import Generic, TypeVar
+
+import attrs
+from msgspec import Struct, msgpack
+
+from cassorm.exc import InvalidValue
+from cassorm.protocol.layout import digest
+from cassorm.protocol.steps import Steps
+from cassorm.query.clauses import unsupported
+from cassorm.query.lookups import find_all
+from cassorm.query.order import Mark, mark_of, total_order
+from cassorm.query.planner import Search
+from cassorm.query.selection import Selection
+from cassorm.query.source import Source
+from cassorm.store.requests import Row
+
+T = TypeVar("T")
+
+_CHECK_SIZE = 8
+
+
+@attrs.frozen
+class Page(Generic[T]):
+    """`next` and `previous` are cursors to give to `paginate`, or None at the ends."""
+
+    items: list[T]
+    next: str | None
+    previous: str | None
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self.items)
+
+
+class _Cursor(Struct, array_like=True):
+    backwards: bool
+    mark: Mark | None
+    """The page starts beyond it. None: at the very end."""
+
+
+def page_of_rows(source: Source, selection: Selection, size: int, text: str | None) -> Steps[Page[Row]]:
+    if type(size) is not int or size < 1:
+        raise InvalidValue(f"The size of a page is {size!r}. Give a whole number, 1 or more.")
+    if selection.limit is not None or selection.offset:
+        raise unsupported("limit() or offset() in paginate()", "Give it `size`, and a cursor.")
+    if selection.groups is not None or (selection.distinct and None not in selection.outputs.terms):
+        raise unsupported("aggregates or distinct() in paginate()", "Use limit() and offset().")
+    query = ascii((selection.mapper.type_name, selection.trace)).encode()
+    order = total_order(selection.mapper, selection.sorts, selection.where)
+    cursor = _Cursor(False, None) if text is None else _decode(query, text, len(order))
+    backwards = cursor.backwards
+    walked = [sort.reversed() for sort in order] if backwards else order
+    search = Search(selection.mapper, selection.where, walked, size + 1, cursor.mark)
+    search.images = not selection.for_update
+    rows = yield from find_all(source, search)
+    onwards = back = None
+    if len(rows) > size:
+        del rows[size:]
+        onwards = _encode(query, _Cursor(backwards, mark_of(order, rows[-1])))
+    if cursor.mark is not None:
+        back = _encode(query, _Cursor(not backwards, mark_of(order, rows[0]) if rows else None))
+    return Page(rows[::-1], back, onwards) if backwards else Page(rows, onwards, back)
+
+
+def _encode(query: bytes, cursor: _Cursor) -> str:
+    body = msgpack.encode(cursor)
+    return base64.urlsafe_b64encode(body + digest(query + body, _CHECK_SIZE)).decode().rstrip("=")
+
+
+def _decode(query: bytes, text: str, sorts: int) -> _Cursor:
+    try:
+        cursor = msgpack.decode(base64.urlsafe_b64decode(text + "==")[:-_CHECK_SIZE], type=_Cursor)
+        if _encode(query, cursor) == text and (cursor.mark is None or len(cursor.mark.keys) == sorts):
+            return cursor
+    except (ValueError, TypeError):
+        pass
+    raise InvalidValue(
+        "The cursor is damaged, or belongs to another query. Give the statement, values and all, "
+        "that it came from, or start again without a cursor."
+    )

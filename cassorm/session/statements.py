@@ -1,0 +1,129 @@
+"""Run statements in a unit of work, and make results of their rows. Blocking and async sessions share it."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import Delete, Insert, Result, Select, Update, exc
+
+from cassorm.exc import InvalidValue
+from cassorm.protocol.steps import Steps
+from cassorm.query import Page, Plan, execution
+from cassorm.query.clauses import Heading, Params, write_clauses
+from cassorm.query.pages import page_of_rows
+from cassorm.query.selection import Selection
+from cassorm.session.statement_results import Projection
+from cassorm.session.statement_writes import selection_of_write, write
+from cassorm.store.requests import Row
+
+if TYPE_CHECKING:
+    from cassorm.session.work import UnitOfWork
+
+Options = Mapping[str, Any]
+
+_STREAM_BATCH = 1000
+
+
+def execute(
+    work: UnitOfWork,
+    statement: Any,
+    params: Params | Sequence[Params] | None = None,
+    execution_options: Options | None = None,
+) -> Steps[Result[Any]]:
+    options = _options(statement, execution_options)
+    if isinstance(statement, Insert | Update | Delete):
+        return (yield from write(work, statement, params))
+    selection, projection = yield from _prepare(work, statement, params, options, hold=True)
+    rows = yield from (yield from execution.run(work, selection)).all()
+    columns = yield from projection.columns(rows)
+    heading = selection.outputs.heading
+    return (
+        heading.scalar_result(columns[0]) if len(columns) == 1 else heading.result(zip(*columns, strict=True))
+    )
+
+
+class Stream:
+    """A result that is read a batch at a time. `next` gives no tuples only at the end."""
+
+    def __init__(self, heading: Heading, lines: execution.Lines, projection: Projection, batch: int) -> None:
+        self.heading, self.keys, self.batch = heading, heading.names, batch
+        self._lines, self._projection = lines, projection
+        self._ready: deque[Row] = deque()
+
+    @property
+    def done(self) -> bool:
+        return not self._ready and self._lines.done
+
+    def next(self) -> Steps[list[tuple[Any, ...]]]:
+        ready = self._ready
+        while not ready and not self._lines.done:
+            ready += yield from self._lines.next()
+        rows = [ready.popleft() for _ in range(min(self.batch, len(ready)))]
+        return list(zip(*(yield from self._projection.columns(rows)), strict=True))
+
+
+def wants_stream(statement: Any, execution_options: Options | None = None) -> bool:
+    if not isinstance(statement, Select):
+        return False
+    options = _options(statement, execution_options)
+    return bool(options.get("yield_per") or options.get("stream_results"))
+
+
+def open_stream(
+    work: UnitOfWork, statement: Any, params: Params | None = None, execution_options: Options | None = None
+) -> Steps[Stream]:
+    options = _options(statement, execution_options)
+    batch = options.get("yield_per") or _STREAM_BATCH
+    if type(batch) is not int or batch < 1:
+        raise InvalidValue(f"yield_per is {batch!r}. Give a whole number, 1 or more.")
+    selection, projection = yield from _prepare(work, statement, params, options, hold=False)
+    lines = yield from execution.run(work, selection, batch)
+    return Stream(selection.outputs.heading, lines, projection, batch)
+
+
+def streamed_result(stream: Stream, run: Callable[[Steps[Any]], Any]) -> Result[Any]:
+    def batches() -> Iterator[list[tuple[Any, ...]]]:
+        while not stream.done:
+            yield run(stream.next())
+
+    return stream.heading.result(chain.from_iterable(batches())).yield_per(stream.batch)
+
+
+def paginate(work: UnitOfWork, statement: Any, size: int, cursor: str | None) -> Steps[Page[Any]]:
+    """The items are entities, or the values of a lone column, or else rows."""
+    selection, projection = yield from _prepare(work, statement, None, _options(statement, None), hold=False)
+    page = yield from page_of_rows(work, selection, size, cursor)
+    columns = yield from projection.columns(page.items)
+    heading = selection.outputs.heading
+    items = columns[0] if len(columns) == 1 else list(heading.result(zip(*columns, strict=True)))
+    return Page(items, page.next, page.previous)
+
+
+def explain(work: UnitOfWork, statement: Any) -> Steps[Plan]:
+    if isinstance(statement, Update | Delete):
+        return execution.explain(work, selection_of_write(write_clauses(statement), {}))
+    return execution.explain(work, Selection(statement, {}))
+
+
+def _options(statement: Any, given: Options | None) -> Options:
+    if not hasattr(statement, "get_execution_options"):
+        raise exc.ArgumentError(f"{statement!r} is not a statement. Build one with select() or its like.")
+    own: Options = statement.get_execution_options()
+    return {**own, **given} if given else own
+
+
+def _prepare(
+    work: UnitOfWork, statement: Any, params: Any, options: Options, *, hold: bool
+) -> Steps[tuple[Selection, Projection]]:
+    if params and not isinstance(params, Mapping):
+        raise exc.ArgumentError("A select takes one dict of parameters. Run it once for each, or use in_().")
+    if options.get("autoflush", True):
+        yield from work.autoflush()
+    selection = Selection(statement, params or {})
+    projection = Projection(work, selection.mapper, selection.outputs, selection.options)
+    projection.hold, projection.guard = hold, selection.for_update
+    projection.refresh = bool(options.get("populate_existing"))
+    return selection, projection
