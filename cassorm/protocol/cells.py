@@ -14,7 +14,7 @@ NO_BIRTH = bytes(8)
 
 _FORM = 1
 _HEAD = struct.Struct(">B8sQQ")  # form, birth, tick, horizon
-_TOKEN = struct.Struct(">8sQ")  # writer, tick
+_TOKEN = struct.Struct(">12sQ")  # writer (its id, and the number of its commit), tick
 _NO_META = _HEAD.pack(_FORM, NO_BIRTH, 0, 0)
 
 _TOKENS_ALWAYS_KEPT = 4
@@ -51,7 +51,7 @@ class Meta(Struct, gc=False):
         tick = max(self.tick + 2, now)
         if writer is None:
             return Meta(self.birth, tick, self.horizon, self.tokens)
-        kept = [token for token in _TOKEN.iter_unpack(self.tokens) if token[0] != writer]
+        kept = [token for token in _TOKEN.iter_unpack(self.tokens) if token[0][:8] != writer[:8]]
         kept.append((writer, tick))
         horizon = self.horizon
         while len(kept) > _MAX_TOKENS or (
@@ -127,6 +127,7 @@ class Intent(Struct, array_like=True, gc=False):
     version: str | None
     meta: bytes | None
     image: bytes | None  # None deletes the row
+    validates: bool = False  # the owner takes its place among serializable commits before its commit point
 
     @staticmethod
     def of(row: Row) -> Intent:

@@ -23,10 +23,11 @@ class Change:
     quorum; if not, the row is read first. After the commit it says the same of `new`.
     """
 
-    __slots__ = ("draft", "entries", "fresh", "key", "layout", "new", "old", "trusted")
+    __slots__ = ("built", "draft", "entries", "fresh", "key", "layout", "new", "old", "trusted")
 
     new: Row | None
     entries: EntryChanges
+    built: frozenset[bytes]
 
     def __init__(self, key: Key, old: Row | None, draft: Row | None, layout: Layout = _NO_LAYOUT) -> None:
         self.key, self.old, self.draft, self.layout = key, old, draft, layout
@@ -39,6 +40,8 @@ class Change:
         meta = Meta(client.rng.randbytes(8), now) if old is None else Meta.of(old).advanced(now, writer)
         self.new = draft and structs.replace(draft, version=self._next_version(), meta=meta.pack())
         self.entries = EntryChanges(self.layout, old, self.new, meta.tick)
+        # As of before the commit point: old code may change the row between that and the end of a build.
+        self.built = client.catalog.built(self.layout.type_name)
 
     def _next_version(self) -> str | None:
         if self.old is None:
@@ -113,12 +116,7 @@ class ClaimChange(Change):
         elif self.taker is None:
             self.draft = current  # a release deletes only a claim that is one's own
         else:
-            raise NotUnique(
-                f"{self.name} is already taken by {owner!r}. Nothing was stored. "
-                "Use that holder, or choose another value.",
-                self.name,
-                owner,
-            )
+            raise value_taken(self.name, owner)
 
 
 def claims_for(changes: Iterable[EntityChange]) -> list[ClaimChange]:
@@ -143,6 +141,15 @@ def claims_for(changes: Iterable[EntityChange]) -> list[ClaimChange]:
                     )
                 claim.taker = change.key
     return [claim.assume_free() for claim in claims.values()]
+
+
+def value_taken(name: str, holder: str | None) -> NotUnique:
+    return NotUnique(
+        f"{name} is already taken by {holder!r}. Nothing was stored. "
+        "Use that holder, or choose another value.",
+        name,
+        holder,
+    )
 
 
 def id_taken(layout: Layout, holder: Row) -> NotUnique:

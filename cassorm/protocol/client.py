@@ -41,11 +41,15 @@ class Client:
         return int(self.wall_clock() * 1_000_000)
 
     def take_writer(self) -> bytes:
-        """An id that has no write in doubt. Put it back in `idle_writers` once that is true again."""
+        """An id that has no write in doubt. Put it back in `idle_writers` once that is true again.
+
+        It ends in a count of its commits, since two from one base get the same tick if the clock is behind.
+        """
         try:
-            return self.idle_writers.pop()
+            last = self.idle_writers.pop()
         except IndexError:
-            return self.rng.randbytes(8)
+            return self.rng.randbytes(8) + bytes(4)
+        return last[:8] + ((int.from_bytes(last[8:]) + 1) % 2**32).to_bytes(4)
 
     def ask(self, request: Request) -> Steps[Any]:
         """The reply to a request that is safe to repeat."""

@@ -38,9 +38,8 @@ def resolving(steps: Callable[[], Steps[bool]], subject: str) -> Callable[[], St
     return resolve
 
 
-def truths_of(client: Client, changes: Sequence[Change]) -> list[Mutation]:
-    built = client.catalog.built
-    return [truth for change in changes for truth in change.entries.truths(built(change.layout.type_name))]
+def truths_of(changes: Sequence[Change]) -> list[Mutation]:
+    return [truth for change in changes for truth in change.entries.truths(change.built)]
 
 
 def insert_fresh(client: Client, changes: Sequence[Change]) -> Steps[None]:
@@ -58,7 +57,7 @@ def insert_fresh(client: Client, changes: Sequence[Change]) -> Steps[None]:
     def store() -> Steps[bool]:
         yield from client.catalog.admit(layouts)
         yield from client.ask(put)
-        client.write_later(truths_of(client, changes))
+        client.write_later(truths_of(changes))
         return True
 
     in_doubt = False
@@ -69,7 +68,7 @@ def insert_fresh(client: Client, changes: Sequence[Change]) -> Steps[None]:
             yield from client.catalog.admit(layouts)
             (reply,) = yield (put,)
             if reply is None:
-                return client.write_later(truths_of(client, changes))
+                return client.write_later(truths_of(changes))
             in_doubt |= _may_have_applied(reply) or len(changes) > 1
             if not isinstance(reply, NoReply):
                 raise reply
@@ -94,7 +93,7 @@ def swap(client: Client, change: Change, contender: Contender) -> Steps[None]:
             client.idle_writers.append(writer)
         raise
     client.idle_writers.append(writer)
-    client.write_later(truths_of(client, [change]))
+    client.write_later(truths_of([change]))
 
 
 def _swap_once(client: Client, change: Change, contender: Contender, writer: bytes) -> Steps[bool]:

@@ -63,9 +63,13 @@ class RecordingReader(Reader):
 
         def validate(contender: Contender) -> Steps[None]:
             reader = Reader(self.client, contender)
-            yield from gather(
-                [self._recheck(reader, only_read), *(s.recheck(reader) for s in self._searches)]
-            )
+            contender.validating = True
+            try:
+                yield from gather(
+                    [self._recheck(reader, only_read), *(s.recheck(reader) for s in self._searches)]
+                )
+            finally:
+                contender.validating = False
 
         return validate
 

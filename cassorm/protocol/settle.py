@@ -34,6 +34,11 @@ class Contender(Struct):
     age: int
     transaction: bytes | None = None
     waiting_since: float | None = None
+    validating: bool = False
+
+    def minds(self, intent: Intent) -> bool:
+        """To validation, an undecided commit that checks no reads of its own is just one that comes later."""
+        return intent.transaction != self.transaction and (intent.validates or not self.validating)
 
     def may_abort(self, client: Client, intent: Intent) -> bool:
         if self.age <= intent.age or intent.expires < client.microseconds():
@@ -77,6 +82,8 @@ def settle(client: Client, rows: Iterable[Row], contender: Contender | None = No
     """The committed states of rows as a quorum gave them."""
     states: dict[Key, Row | None] = {}
     seen = _sort_out(rows, states)
+    # An expired record's tombstone can hide a new abort from reads, so the answers of `decide` are kept.
+    decided: dict[bytes, bool] = {}
     backoff = client.backoff()
     while seen:
         # Replicas answer at different moments, so one read can pair an intent with an older state. A read
@@ -84,6 +91,7 @@ def settle(client: Client, rows: Iterable[Row], contender: Contender | None = No
         intents = {key: Intent.of(row) for key, row in seen.items()}
         transactions = list(dict.fromkeys(intent.transaction for intent in intents.values()))
         again, outcomes = yield from client.ask_all([ReadRows(list(seen), True), ReadRecords(transactions)])
+        outcomes = decided | outcomes
         current = _sort_out(again.values(), states)
         writes: list[Mutation] = []
         overdue: dict[bytes, None] = {}
@@ -102,7 +110,7 @@ def settle(client: Client, rows: Iterable[Row], contender: Contender | None = No
             elif contender is None:
                 if intent.expires + _ABANDONED < client.microseconds():
                     client.defer(read_rows(client, [key], Contender(0)))
-            elif intent.transaction != contender.transaction:
+            elif contender.minds(intent):
                 if contender.may_abort(client, intent):
                     overdue[intent.transaction] = None
                 else:
@@ -113,7 +121,8 @@ def settle(client: Client, rows: Iterable[Row], contender: Contender | None = No
         # A state is used only once it is on a quorum.
         yield from client.write(writes)
         if overdue:
-            yield from gather(decide(client, transaction, False) for transaction in overdue)
+            answers = yield from gather(decide(client, transaction, False) for transaction in overdue)
+            decided.update(zip(overdue, answers, strict=True))
         elif blocked:
             yield backoff.pause(at_most=0.05)
         seen = current

@@ -71,11 +71,13 @@ class Attempt:
         self._id = contender.transaction = client.rng.randbytes(16)
         seconds = HOLD + _HOLD_PER_ROW * len(changes) if hold is None else hold
         self._expires = client.microseconds() + int(seconds * 1_000_000)
+        self._validates = False
         self._held: dict[Key, Change] = {}  # every row on which an intent of this attempt may stand
         self._plain: set[Key] = set()  # those whose intent has the time FIRST_WRITE
         self._retractions: list[Mutation] = []
 
     def commit(self, layouts: Sequence[Layout], validate: Validate | None) -> Steps[None]:
+        self._validates = validate is not None
         try:
             yield from self.intend()
             if validate:
@@ -120,7 +122,9 @@ class Attempt:
             change.plan(client)
             version, meta = base_of(change.old)
             image = change.new and pack_row(change.new)
-            intent = Intent(self._id, self._contender.age, self._expires, version, meta, image or None).pack()
+            intent = Intent(
+                self._id, self._contender.age, self._expires, version, meta, image or None, self._validates
+            ).pack()
             # An insert sets the type too, so that a scan of the type meets its intent.
             type_name = change.new.type if change.new and change.old is None else None
             if change.fresh and isinstance(change.key, str):
@@ -234,7 +238,7 @@ class Attempt:
 
     def _confirm(self) -> Steps[None]:
         # The record may expire only now that no intent of it is left to be applied.
-        truths = truths_of(self._client, list(self._held.values()))
+        truths = truths_of(list(self._held.values()))
         yield from self._client.write([*truths, *self._retractions, RetireRecord(self._id, True)])
 
     def withdraw(self, now: bool = True) -> Steps[None]:
