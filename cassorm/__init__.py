@@ -1,1 +1,34 @@
 """SQLAlchemy's promises, on Cassandra."""
+
+from sqlalchemy import inspect
+
+from cassorm import exc
+from cassorm.engine.dialect import create_engine
+from cassorm.engine.schema import create_all, drop_all
+from cassorm.model.declare import Mapped, backref, field, relationship
+from cassorm.model.entity import Entity, ref
+from cassorm.model.inspection import EntityState
+from cassorm.query import Page
+from cassorm.session.bulk import bulk_load
+from cassorm.session.session import Session, sessionmaker
+from cassorm.session.uniqueness import UniquenessConstraint
+
+__all__ = [
+    "Entity",
+    "EntityState",
+    "Mapped",
+    "Page",
+    "Session",
+    "UniquenessConstraint",
+    "backref",
+    "bulk_load",
+    "create_all",
+    "create_engine",
+    "drop_all",
+    "exc",
+    "field",
+    "inspect",
+    "ref",
+    "relationship",
+    "sessionmaker",
+]

@@ -91,6 +91,10 @@ class InvalidValue(CassormError, exc.ArgumentError, TypeError, ValueError):
     """A value does not fit its field, or would not come back equal. Nothing was stored."""
 
 
+class ImmutableField(CassormError, exc.InvalidRequestError, AttributeError):
+    """An id, or a field declared immutable, was changed."""
+
+
 class CorruptData(CassormError, ValueError):
     """A stored cell does not fit the model. It is left as it is."""
 

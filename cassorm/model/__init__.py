@@ -1,0 +1,1 @@
+"""The declarative mapper: attrs classes, and how their instances become rows."""

@@ -1,0 +1,164 @@
+"""Encode an entity as a draft row. A change is a text that differs, so none made in place is missed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import attrs
+from msgspec import structs
+
+from cassorm.exc import IntegrityError, InvalidValue, LimitExceeded
+from cassorm.limits import MAX_ENTITY_BYTES
+from cassorm.model.access import immutable
+from cassorm.model.attributes import Attribute, Property, Relationship
+from cassorm.model.links import forward_value
+from cassorm.model.resolve import IDENTITY
+from cassorm.model.state import State, key_of
+from cassorm.store.requests import Row
+from cassorm.values import Unfit, codec_for
+from cassorm.values.references import encode_many, encode_named
+
+if TYPE_CHECKING:
+    from cassorm.model.entity import Entity
+
+_MAPS = ("props", "assocs", "manyassocs", "namedassocs")
+_check_text = codec_for(str).encode
+
+
+def encode(entity: Entity, state: State) -> Row:
+    """The entity's present state: `state.row` itself if it is the same. Undeclared keys are kept."""
+    mapper, values = state.mapper, entity.__dict__
+    if state.draft is None:
+        row = Row(state.key, type=mapper.type_name, props={IDENTITY: state.key})
+        props = row.props
+        for each in mapper.properties:
+            if (text := _property_text(each, values[each.name])) is not None:
+                props[each.key] = text
+        for link in mapper.relationships:
+            if (text := _relationship_text(entity, link)) is not None:
+                getattr(row, link.map)[link.key] = text
+        return _within_limit(row, state)
+    suspects: list[Attribute] = [each for each in mapper.mutables if each.name in values]
+    if state.touched:
+        suspects += [mapper.attributes[name] for name in state.touched]
+    row = _with_changes(entity, state, state.draft, suspects)
+    if row is state.draft:
+        return row
+    if state.row is not None and all(getattr(row, name) == getattr(state.row, name) for name in _MAPS):
+        return state.row
+    if not mapper.required_keys <= row.props.keys():  # a row older than a field now gets its default
+        absent = {
+            each.key: each
+            for each in mapper.properties
+            if each.key in mapper.required_keys - row.props.keys()
+        }
+        texts = {key: _property_text(each, getattr(entity, each.name)) for key, each in absent.items()}
+        row = structs.replace(row, props=row.props | texts)
+    return _within_limit(row, state)
+
+
+def _with_changes(entity: Entity, state: State, draft: Row, suspects: Iterable[Attribute]) -> Row:
+    maps: dict[str, dict[str, str]] = {}
+    for attribute in suspects:
+        if isinstance(attribute, Property):
+            if attribute.name not in entity.__dict__:
+                continue
+            map_name, text = "props", _property_text(attribute, entity.__dict__[attribute.name])
+        else:
+            assert isinstance(attribute, Relationship)
+            map_name, text = attribute.map, _relationship_text(entity, attribute)
+        before = getattr(draft, map_name).get(attribute.key)
+        if text == before:
+            continue
+        if state.row is not None and _means(attribute, state.row, text):
+            text = getattr(state.row, map_name).get(attribute.key)
+            if text == before:
+                continue
+        elif isinstance(attribute, Property) and attribute.codec.mutable:
+            if attribute.said.immutable and state.row is not None:
+                raise immutable(attribute)
+            attrs.setters.validate(entity, attribute.field, entity.__dict__[attribute.name])
+        if map_name not in maps:
+            maps[map_name] = dict(getattr(draft, map_name))
+        if text is None:
+            del maps[map_name][attribute.key]
+        else:
+            maps[map_name][attribute.key] = text
+    return structs.replace(draft, **maps) if maps else draft
+
+
+def _means(attribute: Property | Relationship, row: Row, text: str | None) -> bool:
+    """Whether a row's cell has this value, though another writer may have spelt it otherwise."""
+    try:
+        value = attribute.value_in(row)
+        if isinstance(attribute, Property):
+            return text == (None if value is None else attribute.codec.encode(value))
+    except ValueError:
+        return False
+    return text == _keys_text(attribute, value)
+
+
+def _property_text(attribute: Property, value: Any) -> str | None:
+    if value is None:
+        if attribute.codec.optional:
+            return None
+        raise missing(attribute)
+    try:
+        return attribute.codec.encode(value)
+    except Unfit as unfit:
+        raise InvalidValue(f"{unfit.about(attribute.label)} Nothing was stored.") from None
+    except LimitExceeded as error:
+        raise LimitExceeded(f"{attribute.label}: {error}") from None
+
+
+def _relationship_text(entity: Entity, relationship: Relationship) -> str | None:
+    value = forward_value(entity, relationship)
+    if relationship.shape == "one":
+        return None if value is None else key_of(value)
+    if relationship.shape == "many":
+        return encode_many(map(key_of, value.targets()))
+    try:
+        return encode_named({_check_text(name): key_of(target) for name, target in dict.items(value)})
+    except Unfit as unfit:
+        raise InvalidValue(f"{unfit.about(f'A name in {relationship.label}')} Nothing was stored.") from None
+
+
+def _keys_text(relationship: Relationship, keys: Any) -> str | None:
+    if relationship.shape == "one":
+        return None if keys is None else str(keys)
+    return encode_many(keys) if relationship.shape == "many" else encode_named(keys)
+
+
+def _within_limit(row: Row, state: State) -> Row:
+    texts = [*row.props.values(), *row.assocs.values(), *row.manyassocs.values(), *row.namedassocs.values()]
+    if sum(map(len, texts)) * 4 > MAX_ENTITY_BYTES:  # no character takes more than four bytes
+        sizes = {key: len(text.encode()) for name in _MAPS for key, text in getattr(row, name).items()}
+        if (size := sum(len(text.encode()) for text in texts)) > MAX_ENTITY_BYTES:
+            raise LimitExceeded(
+                f"{state.mapper.name} {state.key!r} takes {size:,} bytes, most of them in "
+                f"{state.mapper.name}.{max(sizes, key=sizes.__getitem__)}, and the limit is 8 MiB. "
+                "Nothing was "
+                "stored. Split the value among several entities, or keep it outside the store."
+            )
+    return row
+
+
+def check_complete(state: State, draft: Row) -> None:
+    """A required reference may be missing for a while, but not from what is stored."""
+    for relationship in state.mapper.relationships:
+        if relationship.required and not draft.assocs.get(relationship.key):
+            raise missing(relationship)
+
+
+def missing(attribute: Attribute) -> IntegrityError:
+    return IntegrityError(
+        f"{attribute.label} is required, but is None. Nothing was stored. "
+        "Give it a value, or add `| None` to its annotation."
+    )
+
+
+def for_storing(draft: Row, usecase: str, app_version: str, modified: int) -> Row:
+    return structs.replace(
+        draft, appversion=app_version, storeversion="1", usecase=usecase, modified=modified
+    )

@@ -1,0 +1,196 @@
+"""`Entity`, the base of all models, and `ref`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import reprlib
+import sys
+from abc import ABCMeta
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast, dataclass_transform
+
+import attrs
+from sqlalchemy.exc import ArgumentError, InvalidRequestError
+
+from cassorm.model import links
+from cassorm.model.access import Accessor, assign
+from cassorm.model.attributes import Relationship
+from cassorm.model.collections import EntityDict, EntityList
+from cassorm.model.columns import table_of
+from cassorm.model.declare import LEFT_OUT, Mapped, field, relationship
+from cassorm.model.ids import GeneratedState, adopt_id, checked_key, generate_id, spend_id
+from cassorm.model.mapper import Mapper, mapper_of
+from cassorm.model.names import Scope
+from cassorm.model.state import STATE, Ref, State, attach_state
+
+E = TypeVar("E", bound="Entity")
+
+_ATTRS_FIELD = type(attrs.field())
+_COPIED_STATE = ("row", "draft", "touched", "dropped", "expired", "may_stay_stale", "trusted")
+
+
+class EntityType(ABCMeta):
+    def __clause_element__(cls) -> Any:
+        """SQLAlchemy's hook, through which `select(User)` works."""
+        return table_of(mapper_of(cls))
+
+    # ABCMeta is here only so that a model may also derive from ABC; its own checks are five times as slow.
+    __instancecheck__ = type.__instancecheck__
+    __subclasscheck__ = type.__subclasscheck__
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field, relationship))
+class _Declarative(metaclass=EntityType):
+    __attrs_attrs__: ClassVar[Any]
+    __mapper__: ClassVar[Mapper]
+
+    def __init_subclass__(
+        cls,
+        *,
+        type_name: str | None = None,
+        abstract: bool = False,
+        id_prefix: str | None = None,
+        **others: Any,
+    ) -> None:
+        super().__init_subclass__(**others)
+        entity_class = cast("type[Entity]", cls)
+        _make_attrs_class(entity_class)
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_code.co_name in ("__init_subclass__", "__new__", "new_class"):
+            frame = frame.f_back
+        cls.__mapper__ = Mapper(entity_class, Scope(entity_class, frame), type_name, abstract, id_prefix)
+
+
+def _make_attrs_class(cls: type[Entity]) -> None:
+    annotations = inspect.get_annotations(cls)
+    for mixin in cls.__mro__[1:]:
+        if not attrs.has(mixin) and not issubclass(mixin, _Declarative):
+            for name, annotation in inspect.get_annotations(mixin).items():
+                if name not in annotations and not isinstance(inspect.getattr_static(cls, name, 0), Accessor):
+                    annotations[name] = annotation
+                    if name in vars(mixin):
+                        setattr(cls, name, vars(mixin)[name])
+    # A field with no annotation is reported with the model's other faults.
+    bare = {name: None for name, value in vars(cls).items() if isinstance(value, _ATTRS_FIELD)}
+    cls.__annotations__ = annotations | {name: None for name in bare if name not in annotations}
+    cls.__attrs_post_init__ = _after_init(getattr(cls, "__attrs_post_init__", None))  # type: ignore[attr-defined]
+    own_setattr = vars(cls).get("__setattr__")
+    if own_setattr:
+        del cls.__setattr__
+    # Given any hook, attrs' constructor goes around __setattr__. The class then gets its own back.
+    attrs.define(cls, slots=False, eq=False, repr=False, kw_only=True, auto_attribs=True, on_setattr=_no_hook)
+    del cls.__setattr__
+    cls.__attrs_own_setattr__ = False  # type: ignore[attr-defined]
+    if own_setattr:
+        cls.__setattr__ = own_setattr  # type: ignore[method-assign]
+    for each in attrs.fields(cls):
+        setattr(cls, each.name, Accessor(each.name))
+
+
+def _no_hook(entity: Any, attribute: Any, value: Any) -> Any:
+    return value
+
+
+def _after_init(users: Callable[[Any], None] | None) -> Callable[[Any], None]:
+    if users is None or users is _begin_life:
+        return _begin_life
+
+    @functools.wraps(users)
+    def both(entity: Any) -> None:
+        _begin_life(entity)
+        users(entity)
+
+    return both
+
+
+def _begin_life(entity: Entity) -> None:
+    values = entity.__dict__
+    if STATE in values:
+        return
+    mapper = mapper_of(type(entity))
+    if mapper.abstract:
+        raise InvalidRequestError(
+            f"{mapper.name} is abstract, and is never stored. Make one of its subclasses."
+        )
+    id = values["id"]
+    if adopt_id(id):
+        state = attach_state(entity, mapper, mapper.id_prefix + id, None, kind=GeneratedState)
+        cast(GeneratedState, state).id = id
+    else:
+        state = attach_state(entity, mapper, checked_key(mapper.name, mapper.id_prefix, id), None)
+    for link, value in [(link, values.pop(link.name)) for link in mapper.links]:
+        if value is not LEFT_OUT:
+            assign(entity, state, link, value)
+
+
+class Entity(_Declarative, abstract=True):
+    """The base of all models. Each subclass is an attrs class with keyword-only fields.
+
+    Class keywords: `type_name`, the stored type (by default the class's name); `abstract=True` for a base
+    that is never stored; and `id_prefix`, which gives a class a space of ids of its own.
+    """
+
+    id: Mapped[str] = field(factory=generate_id)
+
+    if not TYPE_CHECKING:  # checkers would take a __setattr__ to allow any name
+
+        def __setattr__(self, name, value):
+            state = self.__dict__.get(STATE)
+            if state is None or name not in state.mapper.attributes:
+                object.__setattr__(self, name, value)
+            else:
+                assign(self, state, state.mapper.attributes[name], value)
+
+        def __delattr__(self, name):
+            if name in mapper_of(type(self)).attributes:
+                raise AttributeError(f"{type(self).__name__}.{name} cannot be deleted. Assign None to it.")
+            object.__delattr__(self, name)
+
+    @reprlib.recursive_repr()
+    def __repr__(self) -> str:
+        state: State | None = self.__dict__.get(STATE)
+        names = [] if state is None or state.expired else [each.name for each in state.mapper.properties]
+        shown = ", ".join(f"{name}={getattr(self, name, ...)!r}" for name in ["id", *names])
+        return f"{type(self).__name__}({shown})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy or a pickle is in no session. It keeps its values, its changes and its version."""
+        values = dict(self.__dict__)
+        state: State = values[STATE]
+        spend_id(self.id)
+        kept = {name: getattr(state, name) for name in _COPIED_STATE}
+        kept["touched"] = state.touched and set(state.touched)
+        kept["dropped"] = [(link.name, key) for link, key in state.dropped or ()]
+        return values | {STATE: (kept, state.links or {})}
+
+    def __setstate__(self, values: dict[str, Any]) -> None:
+        mapper, (kept, unloaded) = mapper_of(type(self)), values[STATE]
+        self.__dict__.update(values)
+        state = attach_state(self, mapper, mapper.id_prefix + values["id"], None)
+        for name, value in kept.items():
+            setattr(state, name, value)
+        state.dropped = [(cast(Relationship, mapper.attributes[name]), key) for name, key in kept["dropped"]]
+        for link in mapper.links:
+            if link.name in values or link.name in unloaded:
+                value = values.get(link.name, unloaded.get(link.name))
+                if isinstance(value, EntityList | EntityDict):
+                    value = list(value.targets()) if isinstance(value, list) else dict(dict.items(value))
+                if isinstance(value, list | dict):
+                    value = links.collection(self, link, value)
+                loaded = link.name in values and not any(
+                    type(each) is Ref for each in links.targets_in(value)
+                )
+                (links.keep_loaded if loaded else links.keep_unloaded)(self, link.name, value)
+
+
+def ref(cls: type[E], id: str) -> E:
+    """Stand for an entity without loading it, in assignments and filters."""
+    mapper = mapper_of(cls)
+    keys = mapper.keys_for(id)
+    if len(keys) > 1:
+        raise ArgumentError(
+            f"Subclasses of {mapper.name} have different id prefixes, so ref({mapper.name}, {id!r}) could be "
+            "several entities. Name the subclass."
+        )
+    return cast(E, Ref(cls, keys[0]))

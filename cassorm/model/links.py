@@ -1,0 +1,384 @@
+"""Change relationships and backrefs in memory, keeping both sides in step.
+
+A relationship's value is in the entity's `__dict__` once loaded. Before that it is in `State.links` if it
+was changed, where it may hold Refs, and else only in the draft row. So changing one side never loads the
+other. A backref is in `__dict__` or nowhere: loading it is a query, which sees pending changes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+from sqlalchemy.exc import InvalidRequestError
+
+from cassorm.exc import InvalidValue
+from cassorm.model.attributes import Backref, Link, Relationship
+from cassorm.model.collections import EntityDict, EntityList
+from cassorm.model.expiry import revive
+from cassorm.model.state import STATE, Ref, State, key_of, touch
+
+if TYPE_CHECKING:
+    from cassorm.model.entity import Entity
+
+_ABSENT: Any = object()
+
+
+def held(entity: Entity, name: str, default: Any = None) -> Any:
+    """A link's value if it is in memory, loaded or not."""
+    values = entity.__dict__
+    if name in values:
+        return values[name]
+    links = values[STATE].links
+    return links.get(name, default) if links else default
+
+
+def targets_in(value: Any) -> Iterable[Any]:
+    if isinstance(value, EntityList | EntityDict):
+        return value.targets()
+    return () if value is None else (value,)
+
+
+def neighbours(entity: Entity, cascade: str) -> list[Entity]:
+    """The entities in memory to which a cascade leads."""
+    state: State = entity.__dict__[STATE]
+    found = []
+    for link in state.mapper.links:
+        if cascade in link.cascades:
+            found += [target for target in targets_in(held(entity, link.name)) if type(target) is not Ref]
+            if state.arrivals and isinstance(link, Backref):
+                found += arrivals(entity, link)
+    return found
+
+
+def arrivals(entity: Entity, backref: Backref) -> list[Entity]:
+    """The members of an unloaded backref that no query of the entity's session would find."""
+    state: State = entity.__dict__[STATE]
+    return [
+        member
+        for member in (state.arrivals or {}).values()
+        if isinstance(member, backref.source.cls) and refers_to(member, backref.inverse, state.key)
+    ]
+
+
+def refers_to(entity: Entity, name: str, key: str) -> bool:
+    return key in target_keys(entity, cast(Relationship, entity.__dict__[STATE].mapper.attributes[name]))
+
+
+def target_keys(entity: Entity, relationship: Relationship) -> Sequence[str]:
+    value = held(entity, relationship.name, _ABSENT)
+    if value is not _ABSENT:
+        return [key_of(target) for target in targets_in(value)]
+    draft = entity.__dict__[STATE].draft
+    return relationship.keys_in(draft) if draft else ()
+
+
+def forward_value(entity: Entity, relationship: Relationship) -> Any:
+    """A relationship's value without loading it: Refs stand for what is not in memory."""
+    state: State = entity.__dict__[STATE]
+    if state.expired:
+        revive(entity, state, required=False)
+    value = held(entity, relationship.name, _ABSENT)
+    if value is _ABSENT:
+        cls, stored = relationship.target.cls, state.draft and relationship.value_in(state.draft)
+        if relationship.shape == "one":
+            return Ref(cls, stored) if stored else None
+        if relationship.shape == "many":
+            value = collection(entity, relationship, [Ref(cls, key) for key in stored or ()])
+        else:
+            value = collection(
+                entity, relationship, {name: Ref(cls, key) for name, key in (stored or {}).items()}
+            )
+        keep_unloaded(entity, relationship.name, value)
+    return value
+
+
+def collection(entity: Entity, link: Link, targets: Any) -> EntityList | EntityDict:
+    if isinstance(link, Backref):
+        return EntityList(Members(entity, link, targets), targets)
+    assert isinstance(link, Relationship)
+    return (EntityList if link.shape == "many" else EntityDict)(Targets(entity, link), targets)
+
+
+def keep_unloaded(entity: Entity, name: str, value: Any) -> None:
+    state: State = entity.__dict__[STATE]
+    entity.__dict__.pop(name, None)
+    if state.links is None:
+        state.links = {}
+    state.links[name] = value
+
+
+def keep_loaded(entity: Entity, name: str, value: Any) -> None:
+    values = entity.__dict__
+    values[name] = value
+    if links := values[STATE].links:
+        links.pop(name, None)
+
+
+def unload_all(entity: Entity, state: State) -> None:
+    """Let an unchanged entity's links be read afresh. A collection stays the same object."""
+    for link in state.mapper.links:
+        value = entity.__dict__.pop(link.name, None)
+        if isinstance(link, Relationship) and isinstance(value, EntityList | EntityDict):
+            keep_unloaded(entity, link.name, value)
+
+
+def drop_draft(entity: Entity, state: State) -> None:
+    """Have a new entity encoded from scratch, after taking from its draft whatever is only there."""
+    if state.draft is not None:
+        for attribute in state.mapper.properties:
+            getattr(entity, attribute.name)
+        for relationship in state.mapper.relationships:
+            if relationship.name not in entity.__dict__:
+                keep_unloaded(entity, relationship.name, forward_value(entity, relationship))
+        state.draft = None
+
+
+def _parents(member: Entity) -> Iterable[tuple[Entity, Backref]]:
+    """The entities in memory, and their backrefs, of which this is a member."""
+    state: State = member.__dict__[STATE]
+    for relationship in state.mapper.relationships if not state.expired else ():
+        for target in targets_in(forward_value(member, relationship)):
+            if (other := _in_memory(state, target)) is not None:
+                for backref in other.__dict__[STATE].mapper.backrefs_to(relationship):
+                    yield other, backref
+
+
+def withdraw_from_backrefs(deleted: Sequence[Entity]) -> None:
+    """Take deleted entities out of the loaded backrefs of those that stay."""
+    for member in reversed(deleted):
+        for parent, backref in _parents(member):
+            if not parent.__dict__[STATE].deleted:
+                _lose(parent, backref, member)
+
+
+def rejoin_backrefs(member: Entity) -> None:
+    for parent, backref in _parents(member):
+        _gain(parent, backref, member)
+
+
+def depart(member: Entity) -> None:
+    """Now that it is stored, a query finds it: its parents need not keep it alive."""
+    state: State = member.__dict__[STATE]
+    for relationship in state.mapper.relationships:
+        for target in targets_in(held(member, relationship.name)):
+            if type(target) is not Ref and (waiting := target.__dict__[STATE].arrivals):
+                waiting.pop(id(member), None)
+
+
+def assign_relationship(entity: Entity, relationship: Relationship, value: Any) -> None:
+    state: State = entity.__dict__[STATE]
+    old = forward_value(entity, relationship)
+    if relationship.shape == "one":
+        added = _admit(state, relationship, () if value is None else (value,))
+        new = added[0] if added else None
+        (keep_unloaded if type(new) is Ref else keep_loaded)(entity, relationship.name, new)
+        _relinked(entity, relationship, added, [] if old is None or old == new else [old])
+    elif value is not old:
+        removed = list(old.targets())
+        added = _admit(state, relationship, _given_targets(relationship, value))
+        new = collection(
+            entity, relationship, added if isinstance(old, list) else zip(value, added, strict=True)
+        )
+        (keep_unloaded if any(type(target) is Ref for target in added) else keep_loaded)(
+            entity, relationship.name, new
+        )
+        new.listener.changed(new, added, removed)
+
+
+def _given_targets(link: Link, value: Any) -> Iterable[Any]:
+    named = isinstance(link, Relationship) and link.shape == "named"
+    if isinstance(value, Mapping) != named or isinstance(value, str) or not isinstance(value, Iterable):
+        wanted = "a dict" if named else "a list"
+        raise InvalidValue(f"{link.label} takes {wanted} of {link.other.name}, not {type(value).__name__}.")
+    if isinstance(value, EntityList | EntityDict):
+        return value.targets()
+    return value.values() if isinstance(value, Mapping) else value
+
+
+def _admit(state: State, link: Link, targets: Iterable[Any]) -> list[Any]:
+    """Check the targets' classes, put the session's own entities for Refs, and cascade to new ones."""
+    wanted, admitted = link.other.cls, []
+    for target in targets:
+        if type(target) is Ref and (issubclass(target.cls, wanted) or issubclass(wanted, target.cls)):
+            known = _in_memory(state, target)
+            target = known if isinstance(known, wanted) else target
+        elif not isinstance(target, wanted):
+            found = repr(target) if type(target) is Ref else type(target).__name__
+            hint = f" To refer by id, use ref({wanted.__name__}, id)." if isinstance(target, str) else ""
+            raise InvalidValue(f"{link.label} holds entities of class {wanted.__name__}, not {found}.{hint}")
+        admitted.append(target)
+    if state.owner is not None and "save-update" in link.cascades:
+        for target in admitted:
+            if type(target) is not Ref and target.__dict__[STATE].owner is not state.owner:
+                state.owner.add(target)
+    return admitted
+
+
+def _in_memory(state: State, target: Any) -> Entity | None:
+    if type(target) is not Ref:
+        return cast("Entity", target)
+    known = state.owner.states.get(target.key) if state.owner is not None else None
+    return None if known is None else known()
+
+
+def _relinked(
+    entity: Entity, relationship: Relationship, added: Sequence[Any], removed: Sequence[Any]
+) -> None:
+    state: State = entity.__dict__[STATE]
+    touch(entity, state, relationship.name)
+    if removed:
+        state.dropped = state.dropped or []
+        state.dropped += [(relationship, key_of(target)) for target in removed]
+    for targets, tell in ((removed, _lose), (added, _gain)):
+        for target in targets:
+            if (other := _in_memory(state, target)) is not None:
+                for backref in other.__dict__[STATE].mapper.backrefs_to(relationship):
+                    tell(other, backref, entity)
+
+
+def _gain(entity: Entity, backref: Backref, member: Entity) -> None:
+    state: State = entity.__dict__[STATE]
+    is_outsider = state.owner is None or member.__dict__[STATE].owner is not state.owner
+    if is_outsider and state.owner is not None:
+        state.owner.strays.append((entity, backref, member))
+    if state.owner is not None:
+        state.owner.note(entity)
+    if backref.name not in entity.__dict__ and (state.row is not None or state.was_reset):
+        if is_outsider:
+            state.arrivals = state.arrivals or {}
+            state.arrivals[id(member)] = member
+    elif backref.scalar:
+        replaced = entity.__dict__.get(backref.name)
+        entity.__dict__[backref.name] = member
+        if replaced is not None and replaced is not member:
+            unlink(replaced, backref.inverse, (state.key,))
+    else:
+        members = getattr(entity, backref.name)
+        if id(member) not in members.listener.present:
+            members.listener.present.add(id(member))
+            list.append(members, member)
+
+
+def _lose(entity: Entity, backref: Backref, member: Entity) -> None:
+    value = entity.__dict__.get(backref.name)
+    if (owner := entity.__dict__[STATE].owner) is not None:
+        owner.note(entity)
+    if value is member:
+        entity.__dict__[backref.name] = None
+    elif isinstance(value, EntityList) and id(member) in (present := cast(Members, value.listener).present):
+        present.remove(id(member))
+        # Members mostly leave from one end or the other, and a search from the front finds only one quickly.
+        list.__delitem__(value, -1 if list.__getitem__(value, -1) is member else value.index(member))
+
+
+def unlink(entity: Entity, name: str, keys: Container[str]) -> None:
+    """End every reference that one relationship of the entity has to any of the keys."""
+    relationship = entity.__dict__[STATE].mapper.attributes[name]
+    value = forward_value(entity, relationship)
+    if isinstance(value, EntityList):
+        if len(kept := [target for target in value.targets() if key_of(target) not in keys]) < len(value):
+            value[:] = kept
+    elif isinstance(value, EntityDict):
+        for label in [label for label, target in dict.items(value) if key_of(target) in keys]:
+            del value[label]
+    elif value is not None and key_of(value) in keys:
+        assign_relationship(entity, relationship, None)
+
+
+def _link(entity: Entity, name: str, target: Entity) -> None:
+    relationship = entity.__dict__[STATE].mapper.attributes[name]
+    if relationship.shape == "one":
+        assign_relationship(entity, relationship, target)
+    elif target not in (value := forward_value(entity, relationship)):
+        value.append(target)
+
+
+def _admit_members(entity: Entity, backref: Backref, given: Iterable[Any]) -> list[Entity]:
+    members = list(given)
+    for member in members:
+        if type(member) is Ref:
+            raise InvalidValue(
+                f"Adding to {backref.label} changes the entity that is added, so load {member!r}."
+            )
+    if backref.relationship.shape == "named":
+        key = entity.__dict__[STATE].key
+        if not all(
+            isinstance(each, backref.source.cls) and refers_to(each, backref.inverse, key) for each in members
+        ):
+            raise InvalidRequestError(
+                f"An entity joins {backref.label} under a name. Set it in {backref.relationship.label}."
+            )
+    return _admit(entity.__dict__[STATE], backref, members)
+
+
+def assign_backref(entity: Entity, backref: Backref, value: Any) -> None:
+    old = getattr(entity, backref.name)
+    if not backref.scalar:
+        if value is not old:
+            old[:] = _given_targets(backref, value)
+    elif value is not None:
+        _link(_admit_members(entity, backref, [value])[0], backref.inverse, entity)
+    elif old is not None:
+        unlink(old, backref.inverse, (key_of(entity),))
+
+
+class Targets:
+    """Listens to the collection of a relationship."""
+
+    __slots__ = ("entity", "relationship")
+
+    def __init__(self, entity: Entity, relationship: Relationship) -> None:
+        self.entity, self.relationship = entity, relationship
+
+    def admit(self, collection: Any, targets: Iterable[Any]) -> list[Any]:
+        if held(self.entity, self.relationship.name) is not collection:
+            raise InvalidRequestError(
+                f"This collection is no longer {self.relationship.label}, which was since reloaded, "
+                "rolled back "
+                "or replaced. Read the attribute again."
+            )
+        return _admit(self.entity.__dict__[STATE], self.relationship, targets)
+
+    def changed(self, collection: Any, added: Sequence[Any], removed: Sequence[Any]) -> None:
+        collection.holds_refs |= any(type(target) is Ref for target in added)
+        if removed:  # a target may be in the collection more than once
+            remaining = set(map(key_of, collection.targets()))
+            removed = [target for target in removed if key_of(target) not in remaining]
+        _relinked(self.entity, self.relationship, added, removed)
+
+    def resolve(self) -> None:
+        name = self.relationship.name
+        keep_unloaded(self.entity, name, forward_value(self.entity, self.relationship))
+        getattr(self.entity, name)
+
+
+class Members:
+    """Listens to the list of a backref, in which each entity is once."""
+
+    __slots__ = ("backref", "entity", "present")
+
+    def __init__(self, entity: Entity, backref: Backref, members: Iterable[Entity]) -> None:
+        self.entity, self.backref = entity, backref
+        self.present = set(map(id, members))
+
+    def admit(self, collection: Any, targets: Iterable[Any]) -> list[Any]:
+        return _admit_members(self.entity, self.backref, targets)
+
+    def changed(self, collection: Any, added: Sequence[Any], removed: Sequence[Any]) -> None:
+        self.present.difference_update(map(id, removed))
+        self.present.update(map(id, added))
+        if len(self.present) < len(collection):
+            list.__setitem__(
+                collection, slice(None), {id(each): each for each in collection.targets()}.values()
+            )
+            self.present = set(map(id, collection.targets()))
+        for member in removed:
+            if id(member) not in self.present:
+                unlink(member, self.backref.inverse, (key_of(self.entity),))
+        if self.backref.relationship.shape != "named":
+            for member in added:
+                _link(member, self.backref.inverse, self.entity)
+
+    def resolve(self) -> None:
+        """It never holds Refs."""

@@ -1,0 +1,1 @@
+"""The unit of work, free of I/O, and the blocking session that drives it."""

@@ -1,0 +1,211 @@
+"""All of a session that needs no I/O, and so is the same whether it blocks or awaits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from sqlalchemy import Engine
+from sqlalchemy.exc import InvalidRequestError, NoResultFound
+from sqlalchemy.util import IdentitySet
+
+from cassorm.engine.dialect import database_of
+from cassorm.model.entity import Entity
+from cassorm.model.mapper import mapper_of
+from cassorm.model.state import state_of
+from cassorm.protocol.steps import Steps
+from cassorm.session import flushing, merging
+from cassorm.session.work import UnitOfWork
+
+E = TypeVar("E", bound=Entity)
+
+
+class SessionBase:
+    def __init__(
+        self,
+        engine: Engine,
+        blocking: bool,
+        usecase: str,
+        isolation_level: str | None,
+        expire_on_commit: bool,
+        info: dict[Any, Any] | None,
+    ) -> None:
+        self._database = database = database_of(engine)
+        level = isolation_level or engine.get_execution_options().get("isolation_level")
+        self._work = UnitOfWork(
+            database, database.run if blocking else None, usecase, level, expire_on_commit
+        )
+        self._transactions: list[TransactionBase] = []
+        self.info = dict(info or ())
+
+    def add(self, entity: Entity) -> None:
+        """Put a new or detached entity in the session, with those to which it cascades."""
+        self._work.active = True
+        self._work.add(entity)
+
+    def add_all(self, entities: Iterable[Entity]) -> None:
+        for entity in entities:
+            self.add(entity)
+
+    def expire(self, entity: Entity, attribute_names: Iterable[str] | None = None) -> None:
+        """Forget an entity's changes, and read it again when it is next used."""
+        merging.expire(self._work, entity, attribute_names)
+
+    def expire_all(self) -> None:
+        for entity in self:
+            self.expire(entity)
+
+    def expunge(self, entity: Entity) -> None:
+        """Take an entity out of the session. It keeps its values, and its changes are not stored."""
+        work = self._work
+        if any(twin is entity for twin in work.twins):
+            work.twins = [twin for twin in work.twins if twin is not entity]
+        elif state_of(entity).owner is not work:
+            raise InvalidRequestError(
+                f"This {type(entity).__name__} is not in this session, so it cannot leave it."
+            )
+        for each in merging.reachable(entity, "expunge"):
+            if (state := state_of(each)).owner is work:
+                work.expunge(each, state)
+
+    def expunge_all(self) -> None:
+        for entity in self._work.all_entities():
+            self._work.expunge(entity, state_of(entity))
+
+    def _changed(self, keep: Callable[[Any], bool]) -> IdentitySet:
+        return IdentitySet(entity for entity in self._work.possibly_changed() if keep(state_of(entity)))
+
+    @property
+    def new(self) -> IdentitySet:
+        """The entities that the commit will insert."""
+        return self._changed(lambda state: state.row is None and not state.deleted)
+
+    @property
+    def dirty(self) -> IdentitySet:
+        """The stored entities that the commit will change."""
+        return self._changed(
+            lambda state: state.row is not None and not state.deleted and self.is_modified(state())
+        )
+
+    @property
+    def deleted(self) -> IdentitySet:
+        """The stored entities that the commit will delete."""
+        return self._changed(lambda state: state.row is not None and state.deleted)
+
+    def is_modified(self, entity: Entity) -> bool:
+        """Whether an entity differs from what was stored, in place or otherwise."""
+        return self._work.differs(entity, state_of(entity).row)
+
+    def in_transaction(self) -> bool:
+        return self._work.active or bool(self._transactions or self.dirty)
+
+    def in_nested_transaction(self) -> bool:
+        return any(transaction.nested for transaction in self._transactions)
+
+    def __contains__(self, entity: object) -> bool:
+        return state_of(entity).owner is self._work
+
+    def __iter__(self) -> Iterator[Entity]:
+        return iter(self._work.all_entities())
+
+    def _get(
+        self, cls: type[E], id: str, populate_existing: bool, with_for_update: object
+    ) -> Steps[E | None]:
+        found: list[E | None] = yield from self._work.get_many(
+            mapper_of(cls), (id,), refresh=populate_existing, guard=bool(with_for_update)
+        )
+        return found[0]
+
+    def _get_many(self, cls: type[E], ids: Iterable[str], with_for_update: object) -> Steps[list[E | None]]:
+        if isinstance(ids, str):
+            raise InvalidRequestError("get_many() takes a list of ids, not one. Use get() for one.")
+        return self._work.get_many(mapper_of(cls), list(ids), guard=bool(with_for_update))
+
+    @staticmethod
+    def _required(entity: E | None, cls: type[E], id: str) -> E:
+        if entity is None:
+            raise NoResultFound(
+                f"There is no {cls.__name__} with the id {id!r}. Use get() if that may be so."
+            )
+        return entity
+
+    def _commit(self, *arguments: Any) -> Steps[None]:
+        epoch = self._work.epoch
+        try:
+            yield from flushing.commit(self._work, *arguments)
+        finally:
+            if self._work.epoch != epoch:
+                self._transactions.clear()
+
+    def _rollback(self) -> None:
+        self._transactions.clear()
+        self._work.rollback()
+
+    def _close(self) -> None:
+        self._transactions.clear()
+        self._work.detach_all()
+        self._work.failed = False
+
+
+class TransactionBase:
+    """The transaction of `begin()`, or the savepoint of `begin_nested()`."""
+
+    def __init__(self, session: SessionBase, nested: bool) -> None:
+        self._session, self.nested = session, nested
+
+    @property
+    def is_active(self) -> bool:
+        return self in self._session._transactions
+
+    def _begin(self) -> Steps[None]:
+        session = self._session
+        if self.nested:
+            yield from flushing.flush(session._work)
+            session._work.undo.append({})
+        elif session._transactions:
+            raise InvalidRequestError("A transaction is already begun on this session. Use begin_nested().")
+        session._work.failed = False
+        session._transactions.append(self)
+
+    def _end_inner(self) -> None:
+        while self._session._transactions[-1] is not self:
+            self._session._transactions.pop()
+            self._session._work.release_savepoint()
+
+    def _commit(self) -> Steps[None]:
+        if not self.is_active:
+            raise InvalidRequestError("This transaction has already ended. Begin another.")
+        if not self.nested:
+            return (yield from self._session._commit())
+        self._end_inner()
+        yield from flushing.flush(self._session._work)
+        self._session._transactions.pop()
+        self._session._work.release_savepoint()
+
+    def _rollback(self) -> None:
+        if self.is_active and self.nested:
+            self._end_inner()
+            self._session._transactions.pop()
+            self._session._work.undo_level()
+            self._session._work.release_savepoint()
+        elif self.is_active:
+            self._session._rollback()
+
+    def _exit(self, failed: bool) -> Steps[None]:
+        work = self._session._work
+        if not self.is_active:
+            # Whatever changed after a commit() or rollback() inside the block would silently be lost.
+            if not (self.nested or failed) and (
+                self._session.new or self._session.dirty or self._session.deleted
+            ):
+                raise InvalidRequestError(
+                    "The transaction of this `with` block ended early, and there are changes since. They are "
+                    "not stored. Call commit() for them, or leave committing to the block."
+                )
+            return
+        try:
+            if not failed:
+                yield from self._commit()
+        finally:
+            self._rollback()
+            work.failed = False

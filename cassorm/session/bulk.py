@@ -1,0 +1,181 @@
+"""Stream any number of new entities into the store, in groups."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, NamedTuple, get_args
+
+from sqlalchemy import Engine
+from sqlalchemy.exc import ArgumentError, InvalidRequestError
+
+from cassorm.engine.database import Database
+from cassorm.engine.dialect import database_of
+from cassorm.exc import CommitUnknown, Conflict, NotUnique
+from cassorm.model import links
+from cassorm.model.encoding import check_complete, encode, for_storing
+from cassorm.model.entity import Entity
+from cassorm.model.ids import spend_id
+from cassorm.model.state import state_of
+from cassorm.protocol.changes import EntityChange, id_taken
+from cassorm.protocol.commit import commit
+from cassorm.protocol.one_row import insert_fresh
+from cassorm.protocol.settle import read_rows
+from cassorm.protocol.steps import Steps, gather
+from cassorm.store.requests import Key
+
+OnDuplicate = Literal["error", "skip", "replace"]
+
+_GROUP_ENTITIES = 1000
+_GROUP_CHARACTERS = 4_000_000
+
+
+def bulk_load(engine: Engine, entities: Iterable[Entity], on_duplicate: OnDuplicate = "error") -> int:
+    """Store new entities, each one atomically but not the whole, and return how many were stored.
+
+    References are stored by id, and nothing cascades. An entity whose id or unique value is taken raises
+    `NotUnique`, or is passed over with `"skip"`; `"replace"` overwrites the entity that has its id.
+    After a failure, the error's `loaded` is how many of the entities are done.
+    """
+    database = database_of(engine)
+    load = BulkLoad(database, on_duplicate)
+    with load.reporting():
+        try:
+            for entity in entities:
+                if load.add(entity):
+                    database.run(load.store())
+        finally:
+            database.run(load.finish())
+    return load.stored
+
+
+class _Item(NamedTuple):
+    entity: Entity
+    change: EntityChange
+
+
+class BulkLoad:
+    def __init__(self, database: Database, on_duplicate: OnDuplicate) -> None:
+        if on_duplicate not in get_args(OnDuplicate):
+            raise ArgumentError(f"`on_duplicate` is {on_duplicate!r}. Choose 'error', 'skip' or 'replace'.")
+        self._database, self._on_duplicate = database, on_duplicate
+        # Each group's tidying travels with the next group, so that it cannot pile up behind a long load.
+        self._tidying: list[Steps[Any]] = []
+        self._client = copy.copy(database.client)
+        self._client.defer = self._tidying.append
+        self._group: list[_Item] = []
+        self._characters = 0
+        self.stored = self.done = 0
+
+    @contextlib.contextmanager
+    def reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            progress = f'bulk_load had done the first {self.done:,} entities; on_duplicate="skip" resumes it.'
+            error.loaded = self.done  # type: ignore[attr-defined]
+            if isinstance(error, CommitUnknown):
+                error.resolver = None
+            if error.args and isinstance(message := error.args[0], str) and "Nothing was stored." in message:
+                error.args = (message.replace("Nothing was stored.", progress), *error.args[1:])
+            else:
+                error.add_note(progress)
+            raise
+        finally:
+            for task in self._tidying:
+                self._database.client.defer(task)
+
+    def add(self, entity: Entity) -> bool:
+        """Take an entity, and tell whether it is time to `store`."""
+        state, database = state_of(entity), self._database
+        if state.owner is not None:
+            raise InvalidRequestError(
+                f"{state.mapper.name} {state.key!r} is in a session. Commit that, or expunge it."
+            )
+        draft = state.draft = encode(entity, state)
+        check_complete(state, draft)
+        draft = for_storing(
+            draft, "Default", database.options.app_version, self._client.microseconds() // 1000
+        )
+        change = EntityChange(
+            database.layout_for(state.mapper), state.key, None, draft, fresh=spend_id(entity.id)
+        )
+        self._group.append(_Item(entity, change))
+        self._characters += sum(map(len, draft.props.values())) + sum(map(len, draft.manyassocs.values()))
+        return len(self._group) >= _GROUP_ENTITIES or self._characters >= _GROUP_CHARACTERS
+
+    def store(self) -> Steps[None]:
+        group, self._group, self._characters = self._group, [], 0
+        tidying, self._tidying[:] = self._tidying[:], []
+        yield from gather([self._store_in_order(group), *map(_regardless, tidying)])
+
+    def finish(self) -> Steps[None]:
+        """Store what is left, and then its tidying."""
+        if self._group:
+            yield from self.store()
+            yield from self.store()
+
+    def _store_in_order(self, group: list[_Item]) -> Steps[None]:
+        """A group that is refused is halved, until the entity at fault is alone and all before it done."""
+        parts = [group] if group else []
+        while parts:
+            part = parts.pop()
+            try:
+                yield from self._store(part)
+            except (NotUnique, Conflict) as refusal:
+                if len(part) > 1:
+                    parts += [part[len(part) // 2 :], part[: len(part) // 2]]
+                    continue
+                if isinstance(refusal, Conflict):
+                    parts.append(part)
+                    continue
+                if self._on_duplicate != "skip":
+                    raise
+            self.done += len(part)
+
+    def _store(self, items: list[_Item]) -> Steps[None]:
+        client = self._client
+        yield from client.catalog.admit(dict.fromkeys([change.layout for _, change in items]))
+        if self._on_duplicate != "error":
+            items = yield from self._meet_duplicates(items)
+        if len({change.key for _, change in items}) < len(items):
+            raise Conflict("An id comes twice.")
+        plain = [change for _, change in items if change.fresh and not change.layout.constraints]
+        # One record serves the whole group, so each entity costs one conditional write for each key it takes.
+        yield from commit(
+            client, [change for _, change in items if change.layout.constraints or not change.fresh]
+        )
+        if plain:
+            yield from insert_fresh(client, plain)
+        for entity, change in items:
+            state = state_of(entity)
+            state.row = state.draft = change.new
+            state.trusted, state.touched, state.dropped = change.trusted, None, None
+            links.depart(entity)
+        self.stored += len(items)
+
+    def _meet_duplicates(self, items: list[_Item]) -> Steps[list[_Item]]:
+        """Read ahead, since finding many duplicates by being refused would be slow."""
+        skip = self._on_duplicate == "skip"
+        keys = [_keys_taken(change, with_claims=skip) for _, change in items]
+        found = yield from read_rows(self._client, [key for each in keys for key in each])
+        if skip:
+            return [
+                item for item, each in zip(items, keys, strict=True) if not any(key in found for key in each)
+            ]
+        for _, change in items:
+            change.old = found.get(change.key)
+            if change.old is not None and change.old.type != change.layout.type_name:
+                raise id_taken(change.layout, change.old)
+        return items
+
+
+def _keys_taken(change: EntityChange, with_claims: bool) -> list[Key]:
+    claims = [each.claim_of(change.draft) for each in change.layout.constraints] if with_claims else []
+    return [*([] if change.fresh else [change.key]), *filter(None, claims)]
+
+
+def _regardless(task: Steps[Any]) -> Steps[None]:
+    with contextlib.suppress(Exception):  # readers finish whatever tidying is left undone
+        yield from task

@@ -1,0 +1,216 @@
+"""Flush and commit a unit of work. A flush writes nothing: it judges the changes, and reads ahead."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+
+from sqlalchemy.exc import PendingRollbackError, SAWarning
+
+from cassorm.exc import IntegrityError, LimitExceeded
+from cassorm.limits import MAX_COMMIT_ENTITIES
+from cassorm.model import links
+from cassorm.model.declare import UNSET
+from cassorm.model.encoding import check_complete, for_storing
+from cassorm.model.entity import Entity
+from cassorm.model.ids import spend_id
+from cassorm.model.state import STATE, Ref, State, state_of
+from cassorm.protocol.changes import ClaimChange, EntityChange, id_taken, value_taken
+from cassorm.protocol.commit import commit as commit_changes
+from cassorm.protocol.layout import ConstraintLayout
+from cassorm.protocol.serializable import RecordingReader
+from cassorm.protocol.settle import read_rows
+from cassorm.protocol.steps import Steps
+from cassorm.protocol.transaction import Validate
+from cassorm.session import deleting
+from cassorm.session.work import UnitOfWork
+from cassorm.store.requests import Key, Row
+
+
+def flush(work: UnitOfWork) -> Steps[None]:
+    work.active = True
+    yield from _judge(work)
+    yield from _read_ahead(work)
+    work.unchecked.clear()
+
+
+def _judge(work: UnitOfWork) -> Steps[None]:
+    """Complete the changes, and raise for whatever is wrong with them that needs no other writer to be."""
+    work.encode_changes()
+    _check_size(work)
+    if work.unsettled or work.dropped or work.orphans or work.twins:
+        yield from deleting.follow_changes(work, final=True)
+    if work.still_needed:
+        yield from deleting.check_references(work)
+    for twin in work.twins:
+        state = state_of(twin)
+        rival = work.states[state.key]
+        raise id_taken(state.mapper.layout, Row(state.key, type=rival.mapper.type_name))
+    for entity in list(work.unchecked.values()):
+        state = entity.__dict__[STATE]
+        if not state.deleted:
+            check_complete(state, state.draft)
+            _check_targets(work, entity, state)
+            if state.row is not None:
+                _apply_onupdate(entity, state, state.row, state.draft)
+    work.encode_changes()
+    _check_size(work)
+    strays, work.strays = work.strays, []
+    for owner, backref, member in strays:
+        state = state_of(member)
+        if (
+            state.owner is None
+            and state.draft is None
+            and links.refers_to(member, backref.inverse, state_of(owner).key)
+        ):
+            message = (
+                f"A {state.mapper.name} in {backref.label} is not in the session, so it is not "
+                "stored. Add it."
+            )
+            warnings.warn(message, SAWarning, stacklevel=2)
+
+
+def _check_size(work: UnitOfWork) -> None:
+    if len(work.changed) > MAX_COMMIT_ENTITIES:
+        raise LimitExceeded(
+            f"This commit has {len(work.changed):,} entities, and the limit is "
+            f"{MAX_COMMIT_ENTITIES:,}. Nothing was "
+            "stored. Use bulk_load() for new entities, or paginate() and commit each page."
+        )
+
+
+def _check_targets(work: UnitOfWork, entity: Entity, state: State) -> None:
+    """Refuse to store a new reference to an entity that will not be there."""
+    for relationship in state.mapper.relationships:
+        for target in links.targets_in(links.held(entity, relationship.name)):
+            other = work.states.get(target.key) if type(target) is Ref else target.__dict__[STATE]
+            if other is None or not (other.deleted or (other.row is None and other.owner is not work)):
+                continue
+            if state.row is not None and other.key in relationship.keys_in(state.row):
+                continue
+            if not other.deleted:
+                problem, remedy = "is neither stored nor in this session", "Add it"
+            elif work.drafts.get(other.key) is None and other.mapper.backrefs_to(relationship):
+                problem, remedy = "is deleted", "Refer to another"
+            else:
+                continue
+            raise IntegrityError(
+                f"{relationship.label} of {state.key!r} refers to {other.mapper.name} {other.key!r}, which "
+                f"{problem}. Nothing was stored. {remedy}."
+            )
+
+
+def _apply_onupdate(entity: Entity, state: State, row: Row, draft: Row) -> None:
+    for attribute in state.mapper.properties:
+        value = attribute.said.onupdate
+        if value is not UNSET and draft.props.get(attribute.key) == row.props.get(attribute.key):
+            setattr(entity, attribute.name, value() if callable(value) else value)
+
+
+def _read_ahead(work: UnitOfWork) -> Steps[None]:
+    """Raise for the ids and unique values that are taken already. Only the commit can take them."""
+    inserts: list[State] = []
+    wanted: dict[bytes, tuple[ConstraintLayout, str]] = {}
+
+    def keeps(holder: str | None, constraint: ConstraintLayout, claim: bytes) -> bool:
+        if holder is None or holder not in work.drafts:
+            return holder is not None
+        layout = work.states[holder].mapper.layout
+        return any(
+            each.id == constraint.id and each.claim_of(work.drafts[holder]) == claim
+            for each in layout.constraints
+        )
+
+    for key, entity in work.unchecked.items():
+        state = state_of(entity)
+        if state.deleted:
+            continue
+        if state.row is None and type(state) is State:
+            inserts.append(state)
+        for constraint in state.mapper.layout.constraints:
+            claim = constraint.claim_of(state.draft)
+            if claim is not None and claim != constraint.claim_of(state.row):
+                rival = work.claimed.get(claim, key)
+                if rival != key and rival in work.drafts and keeps(rival, constraint, claim):
+                    raise value_taken(constraint.name, rival)
+                work.claimed[claim] = key
+                wanted[claim] = (constraint, key)
+    keys: list[Key] = [*(state.key for state in inserts), *wanted]
+    if keys:
+        yield from work.database.client.catalog.renew()
+    found = yield from read_rows(work.database.client, keys)
+    for state in inserts:
+        if state.key in found:
+            raise id_taken(state.mapper.layout, found[state.key])
+    for claim, (constraint, key) in wanted.items():
+        holder = found[claim].owner if claim in found else None
+        if holder != key and keeps(holder, constraint, claim):
+            raise value_taken(constraint.name, holder)
+
+
+def commit(work: UnitOfWork, claims: Sequence[ClaimChange] = (), hold: float | None = None) -> Steps[None]:
+    """A fault in the changes leaves them in the session to be mended. A failure in the store rolls back."""
+    yield from _judge(work)
+    if work.failed and not work.changed:
+        raise PendingRollbackError(
+            "The last commit failed and its changes were rolled back, so there is nothing to commit again. "
+            "Make the changes anew, or call rollback().",
+        )
+    entities = work.guarded | work.changed
+    try:
+        changes = _changes(work, entities)
+        validate = _validation(work, changes)
+        if work.before_writing:
+            yield from work.before_writing()
+        if changes or claims or validate:
+            client = work.database.client
+            yield from commit_changes(client, changes, claims, validate=validate, age=work.age, hold=hold)
+    except BaseException:
+        work.rollback()
+        work.failed = True
+        raise
+    for change in changes:
+        state = work.states[str(change.key)]
+        if change.new is not None:
+            state.row = state.draft = change.new
+            state.trusted, state.arrivals = change.trusted, None
+    for entity in entities.values():
+        if (state := entity.__dict__[STATE]).deleted:
+            work.detach(entity, state)
+    work.failed = False
+    work.end_transaction(expire=work.expire_on_commit)
+
+
+def _changes(work: UnitOfWork, entities: dict[str, Entity]) -> list[EntityChange]:
+    database, changes = work.database, []
+    now = database.client.microseconds() // 1000
+    for key, entity in entities.items():
+        state: State = entity.__dict__[STATE]
+        old, draft = state.row, None if state.deleted else state.draft
+        if draft is not None and draft is not old:
+            draft = for_storing(draft, work.usecase, database.options.app_version, now)
+        elif old is None:
+            continue
+        changes.append(
+            EntityChange(
+                database.layout_for(state.mapper),
+                key,
+                old,
+                draft,
+                fresh=old is None and spend_id(entity.id),
+                guarded=key in work.guarded,
+                trusted=state.trusted,
+            )
+        )
+    return changes
+
+
+def _validation(work: UnitOfWork, changes: list[EntityChange]) -> Validate | None:
+    reader = work.reader
+    if not isinstance(reader, RecordingReader):
+        if not work.absent:
+            return None
+        reader = RecordingReader(work.database.client)
+        for key in work.absent:
+            reader.saw(key, None)
+    return reader.validation([(change.key, change.old) for change in changes])

@@ -1,0 +1,193 @@
+"""The blocking `Session` and `sessionmaker`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+from sqlalchemy import Engine, Executable, Result, ScalarResult, Select
+
+from cassorm.exc import CommitUnknown, Conflict
+from cassorm.model.entity import Entity
+from cassorm.protocol.steps import Steps
+from cassorm.session import flushing, merging, statements
+from cassorm.session.base import SessionBase, TransactionBase
+from cassorm.session.retrying import DEFAULT_ATTEMPTS, Attempts
+
+E = TypeVar("E", bound=Entity)
+T = TypeVar("T")
+Parameters = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+
+
+class Session(SessionBase):
+    """A unit of work. Nothing is written before `commit()`, which stores all of it or none.
+
+    `usecase` is stored in each row that the session writes. A session is for one thread at a time.
+    """
+
+    def __init__(
+        self,
+        bind: Engine,
+        *,
+        usecase: str = "Default",
+        isolation_level: str | None = None,
+        expire_on_commit: bool = False,
+        info: dict[Any, Any] | None = None,
+    ) -> None:
+        super().__init__(bind, True, usecase, isolation_level, expire_on_commit, info)
+        self.bind = bind
+        self._run = self._database.run
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def get(
+        self, entity: type[E], ident: str, *, populate_existing: bool = False, with_for_update: object = False
+    ) -> E | None:
+        """The entity with this id, or None. `with_for_update` fails the commit if it has changed."""
+        return self._run(self._get(entity, ident, populate_existing, with_for_update))
+
+    def get_one(self, entity: type[E], ident: str, **options: Any) -> E:
+        """As `get`, but raises `NoResultFound` for None."""
+        return self._required(self.get(entity, ident, **options), entity, ident)
+
+    def get_many(
+        self, entity: type[E], idents: Iterable[str], *, with_for_update: object = False
+    ) -> list[E | None]:
+        """The entities in the order of the ids, with None for the missing, read side by side."""
+        return self._run(self._get_many(entity, idents, with_for_update))
+
+    def delete(self, entity: Entity) -> None:
+        """Delete an entity at the commit, with those to which it cascades."""
+        self._run(self._work.delete_all([entity]))
+
+    def delete_all(self, entities: Iterable[Entity]) -> None:
+        self._run(self._work.delete_all(list(entities)))
+
+    def merge(self, entity: E) -> E:
+        """Copy an entity's values to the session's own entity of that id, made if need be, and return it."""
+        return self._run(merging.merge(self._work, entity))  # type: ignore[return-value]
+
+    def refresh(
+        self, entity: Entity, attribute_names: Iterable[str] | None = None, with_for_update: object = False
+    ) -> None:
+        """Forget an entity's changes, and read it again now."""
+        self._run(merging.refresh(self._work, entity, attribute_names, bool(with_for_update)))
+
+    def flush(self) -> None:
+        """Check the changes, and raise `NotUnique` for what is already taken. It writes nothing."""
+        self._run(flushing.flush(self._work))
+
+    def commit(self) -> None:
+        self._committing(self._commit())
+
+    def _committing(self, steps: Steps[None]) -> None:
+        try:
+            self._run(steps)
+        except CommitUnknown as unknown:
+            self._database.bind_resolver(unknown)
+            raise
+
+    def rollback(self) -> None:
+        self._rollback()
+
+    def close(self) -> None:
+        """End the transaction without storing it, and detach every entity. The session may be used again."""
+        self._close()
+
+    def begin(self) -> Transaction:
+        """A `with` block that commits at its end, or rolls back after an error."""
+        return Transaction(self, nested=False)
+
+    def begin_nested(self) -> Transaction:
+        """A savepoint. It flushes as it begins and as it ends."""
+        return Transaction(self, nested=True)
+
+    def execute(
+        self,
+        statement: Executable,
+        params: Parameters = None,
+        *,
+        execution_options: Mapping[str, Any] | None = None,
+    ) -> Result[Any]:
+        options = execution_options or {}
+        if statements.wants_stream(statement, options):
+            stream = self._run(statements.open_stream(self._work, statement, params, options))
+            return statements.streamed_result(stream, self._run)
+        return self._run(statements.execute(self._work, statement, params, options))
+
+    def scalars(self, statement: Executable, params: Parameters = None, **options: Any) -> ScalarResult[Any]:
+        return self.execute(statement, params, **options).scalars()
+
+    def scalar(self, statement: Executable, params: Parameters = None, **options: Any) -> Any:
+        return self.execute(statement, params, **options).scalar()
+
+    def paginate(self, statement: Select[Any], size: int = 50, cursor: str | None = None) -> Any:
+        """A page of a select, with the cursors of its neighbours."""
+        return self._run(statements.paginate(self._work, statement, size, cursor))
+
+    def explain(self, statement: Executable) -> Any:
+        """The plan of a statement, in words."""
+        return self._run(statements.explain(self._work, statement))
+
+
+class Transaction(TransactionBase):
+    def __init__(self, session: Session, nested: bool) -> None:
+        super().__init__(session, nested)
+        self.session = session
+        session._run(self._begin())
+
+    def commit(self) -> None:
+        self.session._committing(self._commit())
+
+    def rollback(self) -> None:
+        self._rollback()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None
+    ) -> None:
+        self.session._committing(self._exit(failed=kind is not None))
+
+
+class sessionmaker:
+    """Makes sessions that have the same engine and options."""
+
+    def __init__(
+        self, bind: Engine | None = None, *, class_: type[Session] = Session, **options: Any
+    ) -> None:
+        self.class_, self.kw = class_, {"bind": bind, **options}
+
+    def configure(self, **options: Any) -> None:
+        self.kw |= options
+
+    def __call__(self, **options: Any) -> Session:
+        return self.class_(**self.kw | options)
+
+    @contextlib.contextmanager
+    def begin(self) -> Iterator[Session]:
+        """A new session in a transaction, committed and closed at the end of the `with` block."""
+        with self() as session, session.begin():
+            yield session
+
+    def run(self, function: Callable[[Session], T], attempts: int = DEFAULT_ATTEMPTS) -> T:
+        """Call `function(session)` in a transaction, again after each `Conflict`, and return its result."""
+        tries = Attempts(attempts)
+        while True:
+            with self() as session:
+                try:
+                    session._run(tries.begin(session._work))
+                    result = function(session)
+                    session.commit()
+                    return result
+                except Conflict as conflict:
+                    tries.lost(conflict)
+                finally:
+                    session._run(tries.end())

@@ -1,0 +1,237 @@
+"""The unit of work: a session's state and operations, as steps that a blocking or an async loop drives."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from sqlalchemy.exc import ArgumentError, InvalidRequestError
+from sqlalchemy.orm.exc import ObjectDeletedError
+
+from cassorm.engine.database import Database
+from cassorm.model import expiry
+from cassorm.model.attributes import Backref
+from cassorm.model.entity import Entity
+from cassorm.model.mapper import Mapper
+from cassorm.model.state import State, state_of
+from cassorm.protocol.reader import Reader
+from cassorm.protocol.serializable import RecordingReader
+from cassorm.protocol.steps import Steps
+from cassorm.session import deleting, loading
+from cassorm.session.identity import IdentityMap
+from cassorm.store.requests import Row
+
+
+class UnitOfWork(IdentityMap):
+    """`run` drives steps while the caller blocks. Without it, as under asyncio, nothing loads lazily."""
+
+    def __init__(
+        self,
+        database: Database,
+        run: Callable[[Steps[Any]], Any] | None,
+        usecase: str,
+        isolation_level: str | None,
+        expire_on_commit: bool,
+    ) -> None:
+        if type(usecase) is not str:
+            raise ArgumentError(f"A session's `usecase` is a name, not {usecase!r}. Give some text.")
+        self.database, self.run, self.usecase = database, run, usecase
+        self.expire_on_commit = expire_on_commit
+        self.scans = database.options.scans
+        self.serializable = isolation_level is not None and _is_serializable(isolation_level)
+        self.age: int | None = None
+        self.before_writing: Callable[[], Steps[None]] | None = None
+        self.failed = False  # the last commit failed, and no rollback() has acknowledged that
+        super().__init__()
+
+    def _start_transaction(self) -> None:
+        super()._start_transaction()
+        client = self.database.client
+        self.reader = RecordingReader(client) if self.serializable else Reader(client)
+        self.active = False
+        self.absent: list[str] = []  # keys that a guarded get did not find
+        self.orphans: dict[str, deleting.Orphan] = {}
+        self.still_needed: list[tuple[Backref, str]] = []  # deleted keys that a required reference had
+        self.claimed: dict[bytes, str] = {}
+
+    def end_transaction(self, expire: bool, may_stay_stale: bool = False) -> None:
+        if expire:
+            for state in list(self.states.values()):
+                if (entity := state()) is not None:
+                    expiry.expire(entity, state, may_stay_stale)
+            self.watched.clear()
+        self._start_transaction()
+
+    def rollback(self) -> None:
+        while len(self.undo) > 1:
+            self.release_savepoint()
+        self.undo_level()
+        self.failed = False
+        self.end_transaction(expire=self.run is not None, may_stay_stale=True)
+
+    @contextlib.contextmanager
+    def atomic(self) -> Iterator[None]:
+        """A savepoint with no reading ahead."""
+        self.encode_changes()
+        self.undo.append({})
+        try:
+            yield
+            self.encode_changes()
+        except BaseException:
+            self.undo_level()
+            raise
+        finally:
+            self.release_savepoint()
+
+    # What queries read through.
+
+    @property
+    def drafts(self) -> Mapping[str, Row | None]:
+        return self.pending_rows.rows
+
+    def stored(self, key: str) -> Row | None:
+        return self.states[key].row
+
+    def pending(self, mapper: Mapper) -> Iterable[Row]:
+        return self.pending_rows.of(mapper)
+
+    def pending_with(self, mapper: Mapper, name: str, order_keys: Iterable[bytes]) -> Iterable[Row]:
+        return self.pending_rows.having(mapper, name, order_keys)
+
+    def autoflush(self) -> Steps[None]:
+        self.active = True
+        self.encode_changes()
+        if self.unsettled or self.dropped or self.twins:
+            yield from deleting.follow_changes(self, final=False)
+
+    # Reading.
+
+    def get_many(
+        self, mapper: Mapper, ids: Sequence[object], *, refresh: bool = False, guard: bool = False
+    ) -> Steps[list[Any]]:
+        self.active = True
+        candidates = [mapper.keys_for(id) for id in ids]
+        keys = [key for each in candidates for key in each]
+        found = yield from self.fetch(mapper, keys, refresh=refresh, guard=guard)
+        if len(keys) == len(ids):
+            return [found.get(key) for key in keys]
+        return [
+            _only(mapper, id, [found[key] for key in each if key in found])
+            for id, each in zip(ids, candidates, strict=True)
+        ]
+
+    def fetch(
+        self,
+        mapper: Mapper,
+        keys: Iterable[str],
+        *,
+        hold: bool = True,
+        refresh: bool = False,
+        guard: bool = False,
+    ) -> Steps[dict[str, Entity]]:
+        """The entities of a family that have these keys, reading those that the transaction has not yet."""
+        found: dict[str, Entity] = {}
+        unread: dict[str, None] = {}
+        states = self.states
+        for key in keys:
+            state = states.get(key)
+            if state is None or (entity := state()) is None or self._must_read(entity, state, refresh, guard):
+                unread[key] = None
+            elif not state.deleted and isinstance(entity, mapper.cls):
+                found[key] = entity
+                if hold:
+                    self._held[key] = entity
+        if not unread:
+            return found
+        rows = yield from self.reader.rows(list(unread))
+        family = mapper.family
+        wanted = [row for row in rows.values() if row.type in family]
+        for row, entity in zip(
+            wanted, self.entities(mapper, wanted, hold=hold, refresh=refresh, guard=guard), strict=True
+        ):
+            found[row.key] = entity
+        if len(wanted) < len(unread):
+            for key in unread.keys() - found.keys():
+                self._not_found(key, rows.get(key), guard)
+        return found
+
+    def _must_read(self, entity: Entity, state: State, refresh: bool, guard: bool) -> bool:
+        if state.row is None or state.deleted:
+            return False
+        if refresh or state.expired or (guard and state.key not in self.guarded):
+            return True
+        return state.epoch != self.epoch and not self.has_changes(entity, state)
+
+    def _not_found(self, key: str, row: Row | None, guard: bool) -> None:
+        if guard and row is None:
+            self.absent.append(key)
+        state = self.states.get(key)
+        if (
+            state is None
+            or (entity := state()) is None
+            or (row is not None and row.type == state.mapper.type_name)
+        ):
+            return
+        if not self.has_changes(entity, state):  # else the commit must find the conflict
+            self.detach(entity, state)
+
+    def load_related(self, entities: Sequence[Entity], name: str) -> Steps[list[Entity]]:
+        return loading.load_related(self, entities, name)
+
+    def delete_all(self, entities: Sequence[Entity]) -> Steps[None]:
+        self.active = True
+        yield from deleting.delete_all(self, entities)
+
+    def load_now(self, entity: Entity, name: str) -> None:
+        self._drive(loading.load_with_siblings(self, entity, name), f"{state_of(entity).mapper.name}.{name}")
+
+    def reload_now(self, entity: Entity, required: bool) -> None:
+        if required or self.run is not None:
+            self._drive(self.reload(entity), f"The expired {state_of(entity).mapper.name}")
+
+    def reload(self, entity: Entity) -> Steps[None]:
+        """Read an expired entity again, and its expired siblings with it."""
+        state = state_of(entity)
+        alike = [each for each in state.siblings or () if each.owner is self and each.mapper is state.mapper]
+        yield from self.fetch(
+            state.mapper, [state.key, *(each.key for each in alike if each.expired)], hold=False
+        )
+        if state.expired:
+            raise gone(state)
+
+    def _drive(self, steps: Steps[None], subject: str) -> None:
+        self.active = True
+        if self.run is not None:
+            self.run(steps)
+        elif next(steps, None) is not None:
+            steps.close()
+            name = subject.partition(".")[2] or "attribute"
+            raise InvalidRequestError(
+                f"{subject} is not loaded, and reading an attribute cannot await. Write "
+                f"`await entity.awaitable_attrs.{name}`, or load it with selectinload() or refresh()."
+            )
+
+
+def gone(state: State) -> ObjectDeletedError:
+    message = (
+        f"{state.mapper.name} {state.key!r} has been deleted, so it cannot be read again. Stop using it."
+    )
+    return ObjectDeletedError(state, message)  # type: ignore[arg-type]
+
+
+def _only(mapper: Mapper, id: object, found: list[Entity]) -> Entity | None:
+    matching = [entity for entity in found if entity.id == id]
+    if len(matching) > 1:
+        classes = " and a ".join(type(entity).__name__ for entity in matching)
+        raise InvalidRequestError(f"{mapper.name} {id!r} is both a {classes}. Get it by its own class.")
+    return matching[0] if matching else None
+
+
+def _is_serializable(level: str) -> bool:
+    name = str(level).replace("_", " ").upper()
+    if name not in ("READ COMMITTED", "SERIALIZABLE"):
+        raise ArgumentError(
+            f"A session's isolation level is 'READ COMMITTED' or 'SERIALIZABLE', not {level!r}."
+        )
+    return name == "SERIALIZABLE"
