@@ -25,7 +25,7 @@ class ModelType(NullType):
     class Comparator(NullType.Comparator[Any]):
         __slots__ = ()
 
-        def __ne__(self, other: Any) -> ColumnElement[bool]:  # type: ignore[override]
+        def __ne__(self, other: Any) -> Any:
             if isinstance(other, Ref) or hasattr(other, "__mapper__"):
                 return self.is_distinct_from(other)  # As in SQLAlchemy, this matches None too.
             return super().__ne__(other)
@@ -33,7 +33,7 @@ class ModelType(NullType):
         def __getitem__(self, index: Any) -> ColumnElement[Any]:
             return BinaryExpression(self.expr, _bound(index), operators.getitem, type_=self.type)
 
-        def contains(self, other: Any, **kwargs: Any) -> ColumnElement[bool]:
+        def contains(self, other: Any, **kwargs: Any) -> Any:
             return super().contains(_bound(other) if isinstance(other, bool | None) else other, **kwargs)
 
         def has_key(self, key: Any) -> ColumnElement[bool]:

@@ -30,7 +30,7 @@ _SELECT = _BOOKKEEPING | {
 }
 _WRITE = _BOOKKEEPING | {
     *("table", "_where_criteria", "_values", "_multi_values", "_returning", "_sort_by_parameter_order"),
-    *("_ordered_values", "_maintain_values_ordering", "_with_options"),
+    *("_ordered_values", "_maintain_values_ordering", "_with_options", "_inline"),
 }
 
 _JOIN = "join()", "Filter with has() or any(), and load related entities with selectinload()."

@@ -1,4 +1,4 @@
-"""Sources of candidate rows, read a batch at a time. A feed may give a row twice, or one that does not match."""
+"""Candidate rows, read a batch at a time. A feed may give a row twice, or one that does not match."""
 
 from __future__ import annotations
 

@@ -35,7 +35,7 @@ from cassorm.query.planner import (
     unproved,
 )
 from cassorm.query.source import Source
-from cassorm.query.terms import COLLECTIONS, Term, attribute_term
+from cassorm.query.terms import Term, attribute_term
 from cassorm.store.requests import Row
 
 
@@ -187,8 +187,7 @@ def _pending_candidates(source: Source, mapper: Mapper, where: Condition) -> Ite
     choices: list[Iterable[Row]] = []
     for part in parts:
         if isinstance(part, Among | Holds) and part.term.column:
-            if isinstance(part, Holds) or part.term.kind not in COLLECTIONS:
-                choices.append(source.pending_with(mapper, part.term.column, part.values))
+            choices.append(source.pending_with(mapper, part.term.column, part.values))
         elif isinstance(part, Either):
             found = [_pending_candidates(source, mapper, choice) for choice in part.conditions]
             if None not in found:

@@ -26,7 +26,7 @@ _FIRST_RACED_BATCH = 32
 
 
 class Matches:
-    """The matching rows, none twice. Read it either by `next` or by `next_keys`; only `done` tells the end."""
+    """The matching rows, none twice. Read it by `next` or by `next_keys`; only `done` tells the end."""
 
     def __init__(self, source: Source, search: Search, route: Route, pending: list[Row], sift: Sift) -> None:
         self._search, self._sift = search, sift

@@ -54,7 +54,7 @@ def total_order(mapper: Mapper, sorts: Sequence[Sort], where: Condition) -> list
     settled = {
         part.term.column for part in where.parts() if isinstance(part, Among) and len(part.values) == 1
     }
-    kept = []
+    kept: list[Sort] = []
     for sort in sorts:
         column = sort.term.column
         if column == "id" and len(prefixes_of(mapper)) == 1:

@@ -17,9 +17,8 @@ from cassorm.query.terms import are_kin
 from cassorm.store.requests import Row
 
 if TYPE_CHECKING:
-    from cassorm.session.work import UnitOfWork
-
     from cassorm.model.entity import Entity
+    from cassorm.session.work import UnitOfWork
 
 _STRATEGIES = dict.fromkeys(("selectin", "joined", "subquery", "immediate"), "eager")
 _STRATEGIES |= {"select": "lazy", "raise": "raise"}

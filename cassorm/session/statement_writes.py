@@ -26,9 +26,8 @@ from cassorm.session.statement_results import Projection
 from cassorm.store.requests import Row
 
 if TYPE_CHECKING:
-    from cassorm.session.work import UnitOfWork
-
     from cassorm.model.entity import Entity
+    from cassorm.session.work import UnitOfWork
 
 Values = dict[str, Callable[[Row], Any]]
 
