@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from cassorm.cli import dev
+from cassorm.cli import demo, dev
 
 
 class _Commands(click.Group):
@@ -31,4 +31,5 @@ def main() -> None:
     """SQLAlchemy's promises, on Cassandra."""
 
 
+main.add_command(demo.demo)
 main.add_command(dev.dev)

@@ -1,0 +1,17 @@
+"""`cassorm demo`: a first look."""
+
+import click
+
+from cassorm.cli.options import url_option
+
+
+@click.command()
+@url_option(default="cassandra+embedded://")
+def demo(url: str) -> None:
+    """Tell a short story of network alerts.
+
+    It shows a commit, an indexed query and a refused stale write, in tables of its own that it drops again.
+    """
+    from cassorm.cli.demo_story import tell
+
+    tell(url, click.echo)

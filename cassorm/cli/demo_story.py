@@ -1,0 +1,115 @@
+"""The story that `cassorm demo` tells. Everything that it prints of an alert is read back from the store."""
+
+from __future__ import annotations
+
+import datetime as dt
+import enum
+import secrets
+from collections.abc import Callable
+
+from sqlalchemy import Engine, Index, func, select
+
+from cassorm.engine.dialect import create_engine
+from cassorm.engine.schema import create_all, drop_all
+from cassorm.engine.url import parse_url
+from cassorm.exc import Conflict
+from cassorm.model.declare import Mapped, field
+from cassorm.model.entity import Entity
+from cassorm.session.session import Session
+
+Say = Callable[[str], None]
+
+
+class Severity(enum.IntEnum):
+    MINOR = 1
+    MAJOR = 2
+    CRITICAL = 3
+
+
+class State(enum.Enum):
+    OPEN = enum.auto()
+    ACKNOWLEDGED = enum.auto()
+    CLOSED = enum.auto()
+
+
+class Alert(Entity, type_name="cassorm.demo.Alert"):
+    severity: Mapped[Severity]
+    state: Mapped[State] = field(default=State.OPEN)
+    topic: Mapped[str]
+    origin: Mapped[str]
+    timestamp: Mapped[dt.datetime]
+
+    __table_args__ = (Index("by_state_severity", "state", "severity"),)
+
+    def __str__(self) -> str:
+        standing = f"{self.severity.name:<9}{self.state.name:<14}"
+        return f"   {self.timestamp:%H:%M}  {standing}{self.origin:<10}{self.topic}"
+
+
+def tell(url: str, say: Say) -> None:
+    engine = create_engine(
+        parse_url(url).difference_update_query(["table"]), table=f"demo_{secrets.token_hex(4)}"
+    )
+    try:
+        create_all(engine, [Alert])
+        try:
+            _commit(engine, say)
+            _race(engine, _query(engine, say), say)
+        finally:
+            drop_all(engine)
+    finally:
+        engine.dispose()
+
+
+def _commit(engine: Engine, say: Say) -> None:
+    say("1. A link fails. The alerts that follow are committed together: all of them, or none.")
+    events = [
+        (Severity.MINOR, "fan slow", "switch-2"),
+        (Severity.CRITICAL, "link down", "router-1"),
+        (Severity.MAJOR, "packet loss", "router-2"),
+        (Severity.MINOR, "route changed", "router-2"),
+    ]
+    start = dt.datetime.now(dt.UTC) - dt.timedelta(minutes=len(events))
+    with Session(engine) as session:
+        for minute, (severity, topic, origin) in enumerate(events):
+            session.add(
+                Alert(
+                    severity=severity,
+                    topic=topic,
+                    origin=origin,
+                    timestamp=start + dt.timedelta(minutes=minute),
+                )
+            )
+        session.commit()
+        say(f"   The store has {session.scalar(select(func.count()).select_from(Alert))} alerts.")
+
+
+def _query(engine: Engine, say: Say) -> str:
+    say("\n2. Which open alerts are major or worse? A SQLAlchemy select() asks, and an index answers.")
+    urgent = (
+        select(Alert)
+        .where(Alert.state == State.OPEN, Alert.severity >= Severity.MAJOR)
+        .order_by(Alert.severity.desc())
+    )
+    with Session(engine) as session:
+        alerts = session.scalars(urgent).all()
+        for alert in alerts:
+            say(str(alert))
+        say(f"   Plan: {' '.join(str(session.explain(urgent)).split())}")
+    return str(alerts[0].id)
+
+
+def _race(engine: Engine, id: str, say: Say) -> None:
+    say("\n3. Two operators open the worst alert. One acknowledges it; the other, not knowing, closes it.")
+    with Session(engine) as first, Session(engine) as second:
+        seen_by_first, seen_by_second = first.get_one(Alert, id), second.get_one(Alert, id)
+        seen_by_first.state = State.ACKNOWLEDGED
+        first.commit()
+        seen_by_second.state = State.CLOSED
+        try:
+            second.commit()
+        except Conflict as conflict:
+            say(f"   The stale write is refused. Conflict: {conflict}")
+    with Session(engine) as session:
+        say("   The alert now reads:")
+        say(str(session.get_one(Alert, id)))
