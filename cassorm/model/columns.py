@@ -9,7 +9,7 @@ from sqlalchemy import BinaryExpression, Boolean, Column, ForeignKey, Integer, M
 from sqlalchemy.sql import ColumnElement, and_, literal, operators, true
 from sqlalchemy.types import NullType
 
-from cassorm.exc import UnsupportedQuery
+from cassorm.exc import ModelError, UnsupportedQuery
 from cassorm.model.state import Ref
 
 if TYPE_CHECKING:
@@ -108,6 +108,17 @@ def _stand_in() -> orm.Mapper[Any]:
     return orm.registry().map_imperatively(cls, table, properties={"link": orm.relationship(cls)})
 
 
+class _Closed(set[Any]):
+    """`Index("name", User.age)` adds itself to the column's table, where it would have no effect."""
+
+    def __init__(self, mapper: Mapper) -> None:
+        self._name = mapper.name
+
+    def add(self, item: Any) -> None:
+        where = f"Put it in {self._name}.__table_args__, with the attributes' names as text."
+        raise ModelError([f"{self._name}: this {type(item).__name__} is declared outside the class. {where}"])
+
+
 def table_of(mapper: Mapper) -> Table:
     table: Table | None = mapper.cache.get("table")
     if table is None:
@@ -115,6 +126,7 @@ def table_of(mapper: Mapper) -> Table:
         for column in columns.values():
             column.owner = mapper
         built = Table(mapper.name, MetaData(), *columns.values(), info={"mapper": mapper})
+        built.indexes, built.constraints = _Closed(mapper), _Closed(mapper)
         table = mapper.cache.setdefault("table", built)
     return table
 

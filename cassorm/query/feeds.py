@@ -14,8 +14,8 @@ T = TypeVar("T")
 
 _MOST_ABREAST = 64
 _MOST_PROBED = 100_000
-_PROBE_PACE = 8
-"""About how many index entries can be read for the price of one row."""
+_PROBE_PACE = 4
+"""A rival's entries read for each row of the first feed. They cost about a tenth as much."""
 
 
 class Feed(Protocol):

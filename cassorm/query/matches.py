@@ -82,6 +82,7 @@ class Matches:
         if self._seen is not None:
             is_new = self._seen.is_new
             rows = [row for row in rows if is_new(row.key)]
+        self._resize(len(rows))
         if self._search.order:
             rows = self._in_order(rows, hits)
         elif self._feed.done:
@@ -97,7 +98,7 @@ class Matches:
         if self._test is not TRUE or self._seen is None or self._left is not None or self._search.order:
             return [row.key for row in (yield from self.next())]
         hidden, is_new = self._hidden, self._seen.is_new
-        self._size = self._most = 4 * WAVE_SIZE
+        self._size = 4 * WAVE_SIZE
         keys = [
             hit.id for hit in (yield from self._read(rows=False)) if hit.id not in hidden and is_new(hit.id)
         ]
@@ -114,8 +115,15 @@ class Matches:
     def _read(self, rows: bool) -> Steps[list[Hit]]:
         if self._feed.done:
             return []
-        size, self._size = self._size, min(4 * self._size, self._most)
-        return (yield from self._feed.next(size, rows=rows, images=self._search.images))
+        return (yield from self._feed.next(self._size, rows=rows, images=self._search.images))
+
+    def _resize(self, matched: int) -> None:
+        """Batches grow, unless the last one's share of matches says that a smaller one will do."""
+        size = 4 * self._size
+        missing = 0 if self._left is None else self._left - matched
+        if missing > 0 and matched:
+            size = min(size, 3 * self._size * missing // (2 * matched) + 8)
+        self._size = min(size, self._most)
 
     def _in_order(self, rows: list[Row], hits: list[Hit]) -> list[Row]:
         """Those rows, of these and the ones held back, that no row still unread can come before."""

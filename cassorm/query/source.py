@@ -27,4 +27,4 @@ class Source(Protocol):
         """The drafts of a class and its subclasses."""
 
     def pending_with(self, mapper: Mapper, name: str, order_keys: Collection[bytes], /) -> Iterable[Row]:
-        """Those whose attribute, or an element of it, has one of these order keys."""
+        """Those whose attribute, or an element of it, has one of these order keys. Some may repeat."""

@@ -109,7 +109,7 @@ _CASCADED = Orphan(None, None, False)  # type: ignore[arg-type]
 
 def _is_held(work: UnitOfWork, relationship: Relationship, key: str) -> bool:
     owners = declarer_of(relationship.mapper, relationship.name)
-    return bool(work.pending_rows.having(owners, relationship.name, [order_key(key)]))
+    return any(work.pending_rows.having(owners, relationship.name, [order_key(key)]))
 
 
 def _needs_parent(relationship: Relationship) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from cassorm.model.attributes import Attribute
 from cassorm.model.indexes import element_keys, has_elements
@@ -30,24 +30,18 @@ class Drafts:
             for lookup in self._lookups[type_name].values():
                 lookup.stale.add(key)
 
-    def of(self, mapper: Mapper) -> list[Row]:
-        if not self.rows:
-            return []
-        return [row for name in mapper.family for row in self._by_type.get(name, {}).values()]
+    def of(self, mapper: Mapper) -> Iterator[Row]:
+        return (row for name in mapper.family for row in self._by_type.get(name, {}).values())
 
-    def having(self, mapper: Mapper, name: str, order_keys: Iterable[bytes]) -> list[Row]:
-        """The drafts whose value of an attribute, or an element of it, has one of these order keys."""
-        if not self.rows:
-            return []
+    def having(self, mapper: Mapper, name: str, order_keys: Iterable[bytes]) -> Iterator[Row]:
+        """The drafts, once for each of these order keys that an attribute, or an element of it, has."""
         wanted = list(order_keys)
-        found: dict[str, Row] = {}
         for type_name, member in mapper.family.items():
             if rows := self._by_type.get(type_name):
                 lookups = self._lookups.setdefault(type_name, {})
                 if name not in lookups:
                     lookups[name] = _Lookup(member.attributes[name], rows)
-                found |= lookups[name].find(wanted)
-        return list(found.values())
+                yield from lookups[name].find(wanted)
 
 
 class _Lookup:
@@ -57,10 +51,10 @@ class _Lookup:
         self._values: dict[str, list[bytes]] = {}
         self._holders: dict[bytes, dict[str, Row]] = {}
 
-    def find(self, order_keys: Iterable[bytes]) -> dict[str, Row]:
+    def find(self, order_keys: Iterable[bytes]) -> Iterator[Row]:
         while self.stale:
             self._renew(self.stale.pop())
-        return {key: row for value in order_keys for key, row in self._holders.get(value, {}).items()}
+        return (row for value in order_keys for row in self._holders.get(value, {}).values())
 
     def _renew(self, key: str) -> None:
         for value in self._values.pop(key, ()):

@@ -88,7 +88,7 @@ def _update(
             raise exc.ArgumentError(f"The update of {mapper.name} sets nothing. Give it values().")
         yield from work.autoflush()
         rows = yield from _matches(work, Search(mapper, where))
-        for row, entity in zip(rows, work.entities(mapper, rows), strict=True):
+        for row, entity in zip(rows, _current_entities(work, mapper, rows), strict=True):
             _assign(entity, row, values)
             changed.append(entity)
     return changed
@@ -99,13 +99,26 @@ def _update_by_id(work: UnitOfWork, mapper: Mapper, sets: Sequence[Params]) -> S
         raise InvalidValue(f"An update of {mapper.name} from a list needs an id in each dict. Add them.")
     id = attribute_term(mapper, mapper, "id")
     rows = yield from _matches(work, Search(mapper, among(id, [params["id"] for params in sets])))
-    found = {entity.id: entity for entity in work.entities(mapper, rows)}
+    found = {entity.id: entity for entity in _current_entities(work, mapper, rows)}
     if missing := [params["id"] for params in sets if params["id"] not in found]:
         raise Conflict(f"There is no {mapper.name} {missing[0]!r} to update. Nothing was changed.", missing)
     for params in sets:
         given = {name: value for name, value in params.items() if name != "id"}
         _assign(found[params["id"]], NO_ROW, _values(mapper, given, Compiler(None, {})))
     return [found[params["id"]] for params in sets]
+
+
+def _current_entities(work: UnitOfWork, mapper: Mapper, rows: list[Row]) -> list[Entity]:
+    """A value equal to an outdated one would look like no change, and so escape the commit's check."""
+    entities = work.entities(mapper, rows)
+    for row, state in zip(rows, map(state_of, entities), strict=True):
+        if row.key not in work.drafts and state.row is not None and state.row.version != row.version:
+            raise Conflict(
+                f"Someone else changed {mapper.name} {row.key!r} after this transaction read it. "
+                "Nothing was changed. Run the transaction again.",
+                [row.key],
+            )
+    return entities
 
 
 def _assign(entity: Entity, row: Row, values: Values) -> None:

@@ -12,9 +12,9 @@ from sqlalchemy import Delete, Insert, Result, Select, Update, exc
 from cassorm.exc import InvalidValue
 from cassorm.protocol.steps import Steps
 from cassorm.query import Page, Plan, execution
-from cassorm.query.clauses import Heading, Params, write_clauses
+from cassorm.query.clauses import Params, write_clauses
 from cassorm.query.pages import page_of_rows
-from cassorm.query.selection import Selection
+from cassorm.query.selection import Outputs, Selection
 from cassorm.session.statement_results import Projection
 from cassorm.session.statement_writes import selection_of_write, write
 from cassorm.store.requests import Row
@@ -48,9 +48,13 @@ def execute(
 class Stream:
     """A result that is read a batch at a time. `next` gives no tuples only at the end."""
 
-    def __init__(self, heading: Heading, lines: execution.Lines, projection: Projection, batch: int) -> None:
-        self.heading, self.keys, self.batch = heading, heading.names, batch
-        self._lines, self._projection = lines, projection
+    def __init__(
+        self, work: UnitOfWork, outputs: Outputs, lines: execution.Lines, projection: Projection, batch: int
+    ) -> None:
+        self.heading, self.keys, self.batch = outputs.heading, outputs.heading.names, batch
+        self._work, self._lines, self._projection = work, lines, projection
+        self._has_entities = None in outputs.terms or projection.guard
+        self._epoch, self._drafted = work.epoch, set(work.drafts)
         self._ready: deque[Row] = deque()
 
     @property
@@ -59,10 +63,23 @@ class Stream:
 
     def next(self) -> Steps[list[tuple[Any, ...]]]:
         ready = self._ready
-        while not ready and not self._lines.done:
-            ready += yield from self._lines.next()
-        rows = [ready.popleft() for _ in range(min(self.batch, len(ready)))]
+        rows: list[Row] = []
+        while not rows and not self.done:
+            if not ready:
+                ready += yield from self._lines.next()
+            rows = [ready.popleft() for _ in range(min(self.batch, len(ready)))]
+            if self._has_entities and (self._drafted or self._work.epoch != self._epoch):
+                rows = yield from self._as_they_stand(rows)
         return list(zip(*(yield from self._projection.columns(rows)), strict=True))
+
+    def _as_they_stand(self, rows: list[Row]) -> Steps[list[Row]]:
+        """A row read before a commit must not take its entity back, nor an undone draft pass for stored."""
+        work, drafts = self._work, self._work.drafts
+        later = work.states if work.epoch != self._epoch else ()
+        doubted = {row.key: row.type for row in rows if row.key in self._drafted or row.key in later}
+        stored = yield from work.reader.rows([key for key in doubted if key not in drafts])
+        now = [drafts.get(row.key, stored.get(row.key)) if row.key in doubted else row for row in rows]
+        return [row for row in now if row is not None and row.type == doubted.get(row.key, row.type)]
 
 
 def wants_stream(statement: Any, execution_options: Options | None = None) -> bool:
@@ -81,7 +98,7 @@ def open_stream(
         raise InvalidValue(f"yield_per is {batch!r}. Give a whole number, 1 or more.")
     selection, projection = yield from _prepare(work, statement, params, options, hold=False)
     lines = yield from execution.run(work, selection, batch)
-    return Stream(selection.outputs.heading, lines, projection, batch)
+    return Stream(work, selection.outputs, lines, projection, batch)
 
 
 def streamed_result(stream: Stream, run: Callable[[Steps[Any]], Any]) -> Result[Any]:

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from sqlalchemy import func, orm, select
 
 import cassorm
-from cassorm.query import feeds, matches, seen
+from cassorm.query import feeds, matches, paths, seen
 from cassorm_tests.query import worlds
 
-EXAMPLES = int(os.environ.get("CASSORM_QUERY_EXAMPLES", "12"))
+EXAMPLES = int(os.environ.get("CASSORM_QUERY_EXAMPLES", "24"))
 
 
 @pytest.fixture(autouse=True)
@@ -24,6 +24,8 @@ def small_batches(monkeypatch):
     monkeypatch.setattr(matches, "_FIRST_RACED_BATCH", 1)
     monkeypatch.setattr(feeds, "_PROBE_PACE", 1)
     monkeypatch.setattr(feeds, "_MOST_ABREAST", 2)
+    monkeypatch.setattr(paths, "_MOST_LEADS", 3)
+    monkeypatch.setattr(paths, "_MOST_COMBINATIONS", 8)
     monkeypatch.setattr(seen, "MOST_IN_MEMORY", 9)
 
 
@@ -117,9 +119,18 @@ def check_writes(world, query, oracle, sides):
     assert answers[1:] == [answers[0]] * len(sides)
 
 
-@settings(max_examples=EXAMPLES, suppress_health_check=list(HealthCheck))
-@given(data=st.data())
-def test_answers_are_sqlites_whatever_the_indexes(engine, data):
+def test_answers_are_sqlites_whatever_the_indexes(engine):
+    examples = EXAMPLES if engine.url.drivername.endswith("embedded") else EXAMPLES // 3
+
+    @settings(max_examples=examples, suppress_health_check=list(HealthCheck))
+    @given(st.data())
+    def check(data):
+        check_world(engine, data)
+
+    check()
+
+
+def check_world(engine, data):
     world = data.draw(worlds.worlds())
     sqlite = sa.create_engine("sqlite://")
     with orm.Session(sqlite) as sql, cassorm.Session(engine) as indexed, cassorm.Session(engine) as bare:
@@ -130,8 +141,7 @@ def test_answers_are_sqlites_whatever_the_indexes(engine, data):
         cassorm.create_all(engine, [cls for _, m in sides for cls in (m.Owner, m.Item, m.Special)])
         for session, models in [oracle, *sides]:
             worlds.populate(session, models, world)
-        queries = worlds.queries(world.kinds)
-        for _ in range(20):
+        for queries in [worlds.aimed(world), worlds.queries(world.kinds)] * 10:
             query = data.draw(queries)
             if query.shape in ("items", "special"):
                 check_listing(query, oracle, sides)

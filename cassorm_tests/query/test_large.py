@@ -59,6 +59,24 @@ def test_a_stream_gives_nothing_twice_though_rows_move_ahead(engine, monkeypatch
         assert given == [f"u{n:04}" for n in range(300)]
 
 
+def test_a_stream_goes_on_after_a_commit_or_a_rollback(engine):
+    store(engine, many(4))
+    by_id = select(User).order_by(User.id).execution_options(yield_per=1)
+    with Session(engine) as session:
+        stream = session.scalars(by_id)
+        next(stream)
+        (last := session.get(User, "u0003")).nick = "committed"
+        session.commit()
+        assert [user.nick for user in stream] == [None, None, "committed"]
+
+        last.nick = "undone"
+        session.add(User(id="undone", email="undone@x"))
+        stream = session.scalars(by_id)
+        next(stream)
+        session.rollback()
+        assert [user.nick for user in stream] == [None, None, "committed"]
+
+
 @pytest.mark.parametrize("url", ["cassandra"], indirect=True)
 def test_a_queue_with_more_tombstones_than_the_server_reads(engine):
     class Job(Entity):

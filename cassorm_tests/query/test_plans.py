@@ -8,6 +8,7 @@ from sqlalchemy.exc import ArgumentError, InvalidRequestError
 from sqlalchemy.orm import defaultload, joinedload, raiseload, selectinload
 
 from cassorm import Entity, Session, create_all, create_engine
+from cassorm.engine.dialect import database_of
 from cassorm.exc import Conflict, UnsupportedQuery
 from cassorm.query import lookups
 from cassorm_tests.query.models import DAY, Level, Team, User, few, ids, many, store
@@ -101,6 +102,16 @@ def test_an_index_is_used_only_once_it_is_built(engine, url):
         create_all(engine, [User, Team])  # which the strict engine's copy of the catalog does not have
         assert ids(refusing, select(User).filter_by(age=1)) == []
     strict.dispose()
+
+
+def test_a_backref_whose_index_is_not_built_costs_one_scan(engine, traffic, monkeypatch):
+    store(engine, few())
+    monkeypatch.setattr(database_of(engine).client.catalog, "built", lambda type_name: frozenset())
+    with Session(engine) as session:
+        teams = select(Team).where(Team.id.in_(["core", "idle", "web"]), ~Team.members.any(User.age < 18))
+        traffic.clear()
+        assert ids(session, teams.order_by(Team.id)) == ["idle", "web"]
+        assert traffic.waves == 2
 
 
 def test_a_query_between_adds_tests_only_the_drafts_that_it_points_to(engine, monkeypatch):

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy import bindparam, case, func, orm, select
 
 from cassorm import Entity, Session, create_all, create_engine, field, ref
-from cassorm.exc import InvalidValue, UnsupportedQuery
+from cassorm.exc import InvalidValue, ModelError, UnsupportedQuery
 from cassorm_tests.query.models import DAY, Address, Level, Team, User, few, ids, store
 
 
@@ -216,6 +216,12 @@ def test_what_cannot_be_run_is_named(offline, statement, message):
 def test_a_value_of_the_wrong_type_is_an_error(offline, statement, message):
     with pytest.raises(InvalidValue, match=message):
         offline.execute(statement())
+
+
+def test_an_index_outside_its_class_is_refused():
+    for declare in lambda: sa.Index("late", User.nick), lambda: sa.UniqueConstraint(User.nick):
+        with pytest.raises(ModelError, match=r"User\.__table_args__"):
+            declare()
 
 
 def test_subclasses_with_their_own_prefixes_and_cells(engine):

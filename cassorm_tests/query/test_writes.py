@@ -103,6 +103,14 @@ def test_an_update_loses_no_other(session, engine):
     assert stored(engine, User.age)[0] == (37,)
 
 
+def test_an_update_back_to_an_outdated_value_is_not_dropped(session, engine):
+    assert session.get(User, "ada").age == 36
+    with Session(engine) as other, other.begin():
+        other.get(User, "ada").age = 40
+    with pytest.raises(Conflict, match="'ada'"):
+        session.execute(update(User).filter_by(id="ada").values(age=36))
+
+
 def test_more_than_a_commit_can_hold(session, monkeypatch):
     monkeypatch.setattr(limits, "MAX_COMMIT_ENTITIES", 3)
     rows = [{"email": f"{n}@z"} for n in range(4)]

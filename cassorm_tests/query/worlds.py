@@ -285,6 +285,29 @@ class Query:
     subject: str
 
 
+@st.composite
+def aimed(draw, world):
+    """Conditions and an order that follow the columns of an index, as chance alone seldom makes them."""
+    first, others, _, _ = draw(pick(world.indexes))
+    names, state = list(dict.fromkeys([first, *others])), draw(pick(list(world.stored.values())))
+    pinned = draw(st.integers(len(names) > 1 or first in ("owner", "tags"), len(names)))
+    where = []
+    for name in names[:pinned]:
+        known = pick(TAGS if name == "tags" else values(world.kinds, name))
+        if name == "tags":
+            where.append(("tagged", None, draw(known)))
+        elif name == "id" or draw(st.booleans()):
+            where.append(("in_", name, draw(st.lists(known, min_size=2, max_size=5))))
+        else:
+            where.append(("eq", name, state[name]))
+    where += draw(st.lists(conditions(world.kinds), max_size=1))
+    descending, nulls = draw(st.booleans()), draw(pick([None, "nulls_first", "nulls_last"]))
+    sorted_by = [name for name in names[pinned - draw(pick([0, 0, 1])) :] if name != "tags"]
+    order = [(name, descending, nulls) for name in sorted_by[: draw(pick([3, 3, 1]))]]
+    order += draw(st.lists(st.tuples(pick(["id", "c"]), st.booleans(), st.none()), max_size=1))
+    return Query("items", where, order, draw(pick([1, 2, 5, None])), draw(pick([None, None, 1])), "a")
+
+
 def queries(kinds):
     sort = st.tuples(pick(NAMES), st.booleans(), pick([None, None, "nulls_first", "nulls_last"]))
     return st.builds(
