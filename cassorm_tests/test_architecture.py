@@ -19,6 +19,7 @@ LAYERS = [
     {"query"},
     {"engine"},
     {"session"},
+    {"maintenance"},
     {"__init__", "asyncio", "testing", "dev", "cli", "__main__"},
 ]
 RANKS = {package: rank for rank, layer in enumerate(LAYERS) for package in layer}

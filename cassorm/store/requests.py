@@ -7,7 +7,7 @@ Plain writes carry their own timestamp: the greater one wins, and a deletion win
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 from msgspec import Struct
 
@@ -164,6 +164,22 @@ class Scan(Struct):
     parts: int = 1
 
 
+class Browse(Struct):
+    """`tuple[list[Any], bytes | None]`: up to `limit` items of a whole table, and the cursor to go on from.
+
+    Entities and claims are `Row`s. Entries are (partition, key, state), those of a partition together.
+    Records are (transaction, whether it will expire). Only a None cursor ends the table.
+    Fails with `TooManyTombstones` if the server gives up. Part p of n is then read as the parts from
+    p * k up to (p + 1) * k of n * k; a store that never gives up has all its items in part 0.
+    """
+
+    table: Literal["entities", "claims", "entries", "records"]
+    limit: int
+    cursor: bytes | None = None
+    part: int = 0
+    parts: int = 1
+
+
 class ReadCatalog(Struct):
     """`dict[str, str]`: the whole catalog."""
 
@@ -193,6 +209,7 @@ Request: TypeAlias = (
     | ReadRecords
     | Slice
     | Scan
+    | Browse
     | ReadCatalog
     | SwapCatalog
     | CreateSchema

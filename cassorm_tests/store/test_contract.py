@@ -4,7 +4,7 @@ import queue
 import random
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from itertools import permutations
+from itertools import groupby, permutations
 
 import attrs
 import pytest
@@ -17,6 +17,7 @@ from cassorm.store.embedded import EmbeddedStore
 from cassorm.store.options import Options
 from cassorm.store.requests import (
     FIRST_WRITE,
+    Browse,
     CreateSchema,
     Decide,
     DeleteEntry,
@@ -474,3 +475,38 @@ def test_the_schema_is_missing_until_created_and_after_it_is_dropped(store):
     finally:
         other.close()
     assert read(store, key) == state(key, "kept")
+
+
+def browse(store, table, parts=1):
+    items = []
+    for part in range(parts):
+        cursor = None
+        while True:
+            page, cursor = ask(store, Browse(table, 7 if parts == 1 else 1000, cursor, part, parts))
+            assert len(page) <= 7 or parts > 1
+            items += page
+            if cursor is None:
+                break
+    return items
+
+
+@pytest.mark.parametrize("parts", [1, 3])
+def test_browsing_gives_all_that_a_table_holds_once(store, parts):
+    ask(store, DropSchema())
+    ask(store, CreateSchema())
+    ids, claims = [fresh() for _ in range(20)], [fresh().encode() for _ in range(20)]
+    stored = [(partition, bytes([n]), b"state") for partition in claims[:3] for n in range(6)]
+    write(store, *[PutRow(state(key, "1"), 5) for key in ids[1:] + claims[1:]])
+    write(store, *[PutEntry(*entry, 5) for entry in stored], RetireRecord(b"retired", True))
+    write(store, DeleteRow(ids.pop(), 6), DeleteRow(claims.pop(), 6), DeleteEntry(*stored.pop()[:2], 6))
+    ask_all(store, [SetIntent(key, None, None, b"intent") for key in (ids[0], claims[0])])
+    ask_all(store, [Decide(b"committed", True), Decide(b"aborted", False)])
+
+    for table, keys in ("entities", ids), ("claims", claims):
+        rows = browse(store, table, parts)
+        assert sorted(row.key for row in rows) == sorted(keys)
+        assert all(replace(row, intent_time=None) == read(store, row.key) for row in rows)
+    found = browse(store, "entries", parts)
+    assert sorted(found) == sorted(stored)
+    assert len(list(groupby(found, lambda entry: entry[0]))) == 3
+    assert dict(browse(store, "records", parts)) == {b"committed": False, b"aborted": True, b"retired": True}

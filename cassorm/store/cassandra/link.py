@@ -23,6 +23,7 @@ from cassorm.store.cassandra.sizes import RowSizes
 from cassorm.store.cassandra.statements import statements
 from cassorm.store.options import Options
 from cassorm.store.requests import (
+    Browse,
     CreateSchema,
     Decide,
     DropSchema,
@@ -45,6 +46,7 @@ _PLANS: dict[type, Callable[[Context, Any, Reply], Iterator[Call]]] = {
     ReadRows: reads.read_rows,
     Slice: reads.read_slice,
     Scan: reads.scan,
+    Browse: reads.browse,
     ReadRecords: reads.read_records,
     ReadCatalog: reads.read_catalog,
     Write: writes.write,

@@ -11,7 +11,7 @@ from cassorm.store.cassandra.calls import FEW_KEYS, Call, Reply
 from cassorm.store.cassandra.context import Context
 from cassorm.store.cassandra.driver import describe, parse_map, parse_rows
 from cassorm.store.cassandra.errors import Kind
-from cassorm.store.requests import ReadCatalog, ReadRecords, ReadRows, Row, Scan, Slice
+from cassorm.store.requests import Browse, ReadCatalog, ReadRecords, ReadRows, Row, Scan, Slice
 
 MOST_KEYS = 25
 MOST_PAGE_ROWS = 5000
@@ -153,12 +153,47 @@ def scan(context: Context, request: Scan, reply: Reply) -> Iterator[Call]:
             size.saw(len(answer), len(rows))
         reply.value = _entities(rows), cursor
 
-    after, last = (_FIRST_TOKEN + _TOKENS * (request.part + edge) // request.parts for edge in (0, 1))
-    values = wire.text(request.type), wire.bigint(after), wire.bigint(last)
+    values = wire.text(request.type), *map(wire.bigint, _token_range(request))
     rows = size.rows(min(request.limit, MOST_PAGE_ROWS))
     body = wire.execute_page(context.handles["scan"], context.level, values, rows, request.cursor)
     weight, on_silence = rows * size.bytes, partial(size.too_many, rows)
     yield Call(reply, Kind.READ, wire.EXECUTE, body, None, on_answer, weight, on_silence)
+
+
+def _token_range(request: Scan | Browse) -> list[int]:
+    return [_FIRST_TOKEN + _TOKENS * (request.part + edge) // request.parts for edge in (0, 1)]
+
+
+_BROWSED: dict[str, tuple[Any, Callable[[list[Any]], list[Any]]]] = {
+    "entities": (_ENTITY, _entities),
+    "claims": (_CLAIM, _claims),
+    "entries": (_ENTRY, list),
+    "records": (describe("blob", "blob"), lambda rows: [(id, life is not None) for id, life in rows]),
+}
+
+
+def browse(context: Context, request: Browse, reply: Reply) -> Iterator[Call]:
+    size = context.sizes.by_table[request.table]
+    columns, build = _BROWSED[request.table]
+
+    def on_answer(answer: bytes) -> None:
+        rows, cursor = parse_rows(answer, columns)
+        if rows:
+            size.saw(len(answer), len(rows))
+        reply.value = build(rows), cursor
+
+    after, last = _token_range(request)
+    reply.value = [], None
+    if after < last:  # to the server, a range that ends at the first token has no end
+        rows, handle = (
+            size.rows(min(request.limit, MOST_PAGE_ROWS)),
+            context.handles[f"browse.{request.table}"],
+        )
+        body = wire.execute_page(
+            handle, context.level, (wire.bigint(after), wire.bigint(last)), rows, request.cursor
+        )
+        weight, on_silence = rows * size.bytes, partial(size.too_many, rows)
+        yield Call(reply, Kind.SLICE, wire.EXECUTE, body, None, on_answer, weight, on_silence)
 
 
 def read_records(context: Context, request: ReadRecords, reply: Reply) -> Iterator[Call]:

@@ -32,3 +32,4 @@ class RowSizes:
         self.entities = RowSize()
         self.claims = RowSize()
         self.by_type: defaultdict[str, RowSize] = defaultdict(RowSize)
+        self.by_table: defaultdict[str, RowSize] = defaultdict(RowSize)

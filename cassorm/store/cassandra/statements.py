@@ -75,6 +75,13 @@ def statements(options: Options) -> dict[str, str]:
             cql[name + direction] = (
                 f"{select} AND key >= ? AND key < ? ORDER BY key {order} PER PARTITION LIMIT ?"
             )
+    for kind, name, key, columns in (
+        ("entities", entities, "id", f"{', '.join(COLUMNS[''])}, WRITETIME(intent)"),
+        ("claims", claims, "digest", f"{', '.join(COLUMNS['_unique'])}, WRITETIME(intent)"),
+        ("entries", index, '"partition"', '"partition", key, state'),
+        ("records", commits, "id", "id, TTL(committed)"),
+    ):
+        cql[f"browse.{kind}"] = f"SELECT {columns} FROM {name} WHERE token({key}) > ? AND token({key}) <= ?"
     # Setting a map first deletes it. Under a first write there is nothing to delete.
     first = re.sub(rf"\b({'|'.join(MAPS)}) = \?", r"\1 = \1 + ?", cql["entity.put"].partition(" SET ")[2])
     entry = '"partition" = ? AND key = ?'

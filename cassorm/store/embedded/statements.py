@@ -63,6 +63,16 @@ READ_ROWS = """SELECT id, version, meta, type, content, intent, intent_time, pos
 SCAN = """SELECT id, version, meta, type, content, intent, intent_time, position FROM "{t}_rows"
     WHERE type = ? AND position > ? AND position % ? = ? ORDER BY position LIMIT ?"""
 
+BROWSE_ROWS = """SELECT id, version, meta, type, content, intent, intent_time, position FROM "{t}_rows"
+    WHERE position > ? AND typeof(id) = ? AND (content IS NOT NULL OR intent IS NOT NULL)
+    ORDER BY position LIMIT ?"""
+
+BROWSE_ENTRIES = """SELECT part, key, state FROM "{t}_index" WHERE (part, key) > (?, ?)
+    ORDER BY part, key LIMIT ?"""
+
+BROWSE_RECORDS = """SELECT id, expires FROM "{t}_commits" WHERE id > ? AND (expires IS NULL OR expires > ?)
+    ORDER BY id LIMIT ?"""
+
 COUNT_FIRST_INTENTS = 'SELECT count(*) FROM "{t}_rows" WHERE id IN ({values}) AND intent_time = 1'
 
 # OR FAIL spares SQLite a journal for the statement: a wave that fails is rolled back whole.

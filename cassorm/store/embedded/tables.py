@@ -191,6 +191,22 @@ class Tables:
         found = self._run(sql.SCAN, parameters).fetchall()
         return _unpack(found), found[-1][-1].to_bytes(8) if len(found) == request.limit else None
 
+    def _browse(self, request: r.Browse) -> tuple[list[Any], bytes | None]:
+        if request.part:
+            return [], None
+        after, limit = request.cursor and msgspec.msgpack.decode(request.cursor), request.limit
+        if request.table == "entries":
+            items = found = self._run(sql.BROWSE_ENTRIES, (*(after or (b"", b"")), limit)).fetchall()
+            position = slice(2)
+        elif request.table == "records":
+            found = self._run(sql.BROWSE_RECORDS, (*(after or (b"",)), _now(), limit)).fetchall()
+            items, position = [(id, expires is not None) for id, expires in found], slice(1)
+        else:
+            kind = "text" if request.table == "entities" else "blob"
+            found = self._run(sql.BROWSE_ROWS, (*(after or (0,)), kind, limit)).fetchall()
+            items, position = _unpack(found), slice(-1, None)
+        return items, msgspec.msgpack.encode(found[-1][position]) if len(found) == limit else None
+
     def _read_catalog(self, request: r.ReadCatalog) -> dict[str, str]:
         return dict(self._run(sql.READ_CATALOG).fetchall())
 
@@ -208,7 +224,7 @@ class Tables:
             self._run(statement)
 
 
-READS = frozenset({r.ReadRows, r.ReadRecords, r.Slice, r.Scan, r.ReadCatalog})
+READS = frozenset({r.ReadRows, r.ReadRecords, r.Slice, r.Scan, r.Browse, r.ReadCatalog})
 _COMMIT_POINTS = frozenset({r.SwapRow, r.Decide, r.SwapCatalog, r.CreateSchema, r.DropSchema})
 _ANSWERS: dict[type, Callable[[Tables, Any], Any]] = {
     r.Write: Tables._write,
@@ -219,6 +235,7 @@ _ANSWERS: dict[type, Callable[[Tables, Any], Any]] = {
     r.ReadRecords: Tables._read_records,
     r.Slice: Tables._slice,
     r.Scan: Tables._scan,
+    r.Browse: Tables._browse,
     r.ReadCatalog: Tables._read_catalog,
     r.SwapCatalog: Tables._swap_catalog,
     r.CreateSchema: Tables._create_schema,

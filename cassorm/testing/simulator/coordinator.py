@@ -51,6 +51,7 @@ class Coordinator:
             requests.ReadRecords: self._read_records,
             requests.Slice: self._slice,
             requests.Scan: self._scan,
+            requests.Browse: self._browse,
             requests.ReadCatalog: self._read_catalog,
             requests.SwapCatalog: self._swap_catalog,
             requests.CreateSchema: self._create_schema,
@@ -120,6 +121,22 @@ class Coordinator:
                 if len(rows) == request.limit:
                     return rows, token
         return rows, None
+
+    def _browse(self, request: requests.Browse, origin: object) -> Procedure[tuple[list[Any], bytes | None]]:
+        """The whole table is one page, read a partition at a time."""
+        table = {"entries": INDEX, "records": RECORDS}.get(request.table, ROWS)
+        items: list[Any] = []
+        for _, key in () if request.part else self._cluster.addresses(table):
+            if isinstance(key, str) != (request.table == "entities"):
+                continue
+            partition = yield from self._cluster.read((table, key))
+            if table == ROWS:
+                items += filter(None, [partition.row(key)])
+                continue
+            for name, (_, kind, value) in sorted(partition.cells.items()):
+                if kind != DEAD:
+                    items.append((key, name, value) if table == INDEX else (key, kind == EXPIRING))
+        return items, None
 
     def _swap_row(self, request: requests.SwapRow, origin: object) -> Procedure[bool]:
         row = request.row
