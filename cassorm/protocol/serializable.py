@@ -60,14 +60,21 @@ class RecordingReader(Reader):
         only_read = [key for key in self._editions if key not in keys]
         if not only_read and not self._searches:
             return None
+        absent = [key for key in only_read if self._editions[key] is None]
+        present = [key for key in only_read if self._editions[key] is not None]
 
         def validate(contender: Contender) -> Steps[None]:
             reader = Reader(self.client, contender)
             contender.validating = True
             try:
-                yield from gather(
-                    [self._recheck(reader, only_read), *(s.recheck(reader) for s in self._searches)]
-                )
+                # An absence is known only as it is read, so a commit that takes one row out and puts another
+                # in can slip through a pass. To slip through both, a second must follow as well timed.
+                for _ in range(2):
+                    yield from gather(
+                        [self._recheck(reader, absent), *(s.recheck(reader) for s in self._searches)]
+                    )
+                # An edition never returns: read last, it is known to have held throughout those passes.
+                yield from self._recheck(reader, present)
             finally:
                 contender.validating = False
 

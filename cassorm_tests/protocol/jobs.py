@@ -5,7 +5,7 @@ from cassorm.protocol.layout import KEYS_END
 from cassorm.protocol.ranges import IndexRange
 from cassorm.protocol.settle import new_age
 from cassorm.protocol.transaction import reserve
-from cassorm_tests.protocol.accounts import ACCOUNT, BY_BALANCE, BY_TAG, MEMO, claim_on
+from cassorm_tests.protocol.accounts import ACCOUNT, BY_BALANCE, BY_GROUP, BY_TAG, MEMO, claim_on
 
 EMAILS = ("x", "y", "z")
 LOCKS = (b"L1", b"L2")
@@ -183,6 +183,25 @@ def report(actor):
     actor.make_serializable()
     yield from actor.rng.choice((read, query))(actor)
     yield from actor.commit([])
+
+
+def take_and_pass_on(actor):
+    """Join group 2 if it is empty, then hand the place to another row. A search must never find it empty."""
+    actor.make_serializable()
+    if (yield from actor.walk(IndexRange([BY_GROUP], (b"",), b"\2", b"\3"), rows=False)):
+        return
+    first, second = _keys(actor, 2)
+    yield from actor.commit([actor.update((yield from actor.read([first]))[first], group=2)])
+    actor.begin()
+    rows = yield from actor.read([first, second])
+    yield from actor.commit([actor.update(rows[first], group=0), actor.update(rows[second], group=2)])
+
+
+def vacate(actor):
+    rows = yield from actor.read(actor.world.keys)
+    yield from actor.commit(
+        [actor.update(row, group=0) for row in rows.values() if row.props["group"] == "2"]
+    )
 
 
 def contend(actor):

@@ -45,6 +45,7 @@ queries = _mixture(
     "ac",
 )
 serializable = _mixture("serializable", [*_SERIALIZABLE * 2, jobs.update, jobs.transfer, jobs.delete], "ac")
+relay = _mixture("relay", [*[jobs.take_and_pass_on] * 2, jobs.vacate], "abc", [(BY_GROUP,)])
 everything = _mixture(
     "everything",
     [
@@ -91,7 +92,7 @@ def migration(rng, faults):
             actor.start([connect, *work, connect])
 
 
-SCENARIOS = [hot_row, transfers, lives, unique, queries, serializable, everything, contest, migration]
+SCENARIOS = [hot_row, transfers, lives, unique, queries, serializable, relay, everything, contest, migration]
 
 
 def play(seed, scenario=None, faults=None):

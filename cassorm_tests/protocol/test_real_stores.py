@@ -20,7 +20,7 @@ from cassorm.store.cassandra import CassandraStore
 from cassorm.store.embedded import EmbeddedStore
 from cassorm.store.options import Options
 from cassorm.store.requests import CreateSchema, NoReply, ReadRecords, ReadRows, Slice, Write
-from cassorm_tests.protocol.accounts import accounts, claim_on, draft
+from cassorm_tests.protocol.accounts import MEMO, accounts, claim_on, draft
 from cassorm_tests.store.asking import ask
 
 
@@ -295,3 +295,29 @@ def test_refused_commits_store_nothing(store):
                 )
             )
     assert case.stored() == after
+
+
+@pytest.mark.xfail(
+    strict=True, raises=pytest.fail.Exception, reason="A row that came and went leaves no trace."
+)
+def test_validation_notices_a_move_that_tears_every_one_of_its_reads(store):
+    """One of two rows exists at all times, and it is moved just ahead of each look."""
+    mover, victim = Program(store), Program(store)
+    keys = [uuid.uuid4().hex, uuid.uuid4().hex]
+
+    def look(key):
+        (other,) = set(keys) - {key}
+        if row := mover.run(Reader(mover.client).rows([key])).get(key):
+            moves = [EntityChange(MEMO, key, row, None), EntityChange(MEMO, other, None, draft(other, row))]
+            mover.run(commit(mover.client, moves))
+        return ask(store, ReadRows([key]))
+
+    mover.run(commit(mover.client, [EntityChange(MEMO, keys[0], None, draft(keys[0], type=MEMO.type_name))]))
+    victim.run(victim.client.catalog.load())
+    victim.send = lambda wave: [
+        {at: row for key in read.keys for at, row in look(key).items()} for read in wave
+    ]
+    reader = RecordingReader(victim.client)
+    assert victim.run(reader.rows(keys)) == {}
+    with pytest.raises(Conflict):
+        victim.run(commit(victim.client, [], validate=reader.validation([])))

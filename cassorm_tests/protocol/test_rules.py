@@ -198,7 +198,7 @@ RULES = {
         rewritten(Attempt._set_intents, "change.new.type if", "None if"),
         scenarios.serializable,
         HEALTHY,
-        21,
+        268,
     ),
     "rival guards conflict": (
         rewritten(EntityChange.rebase, "self.guarded and", "False and"),
@@ -210,7 +210,13 @@ RULES = {
         rewritten(RecordingReader.validation, "Reader(self.client, contender)", "Reader(self.client)"),
         scenarios.serializable,
         HEALTHY,
-        6,
+        55,
+    ),
+    "validation looks twice at what is absent": (
+        rewritten(RecordingReader.validation, "range(2)", "range(1)"),
+        scenarios.relay,
+        HEALTHY,
+        79,
     ),
     "validation repeats queries": (
         rewritten(RecordingReader.validation, "for s in self._searches", "for s in ()"),
