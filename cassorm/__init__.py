@@ -1,6 +1,7 @@
 """SQLAlchemy's promises, on Cassandra."""
 
 from sqlalchemy import inspect
+from sqlalchemy.orm import scoped_session
 
 from cassorm import exc
 from cassorm.engine.dialect import create_engine
@@ -8,6 +9,7 @@ from cassorm.engine.schema import create_all, drop_all
 from cassorm.model.declare import Mapped, backref, field, relationship
 from cassorm.model.entity import Entity, ref
 from cassorm.model.inspection import EntityState
+from cassorm.model.plain import asdict, evolve
 from cassorm.query import Page
 from cassorm.session.bulk import bulk_load
 from cassorm.session.session import Session, sessionmaker
@@ -20,15 +22,18 @@ __all__ = [
     "Page",
     "Session",
     "UniquenessConstraint",
+    "asdict",
     "backref",
     "bulk_load",
     "create_all",
     "create_engine",
     "drop_all",
+    "evolve",
     "exc",
     "field",
     "inspect",
     "ref",
     "relationship",
+    "scoped_session",
     "sessionmaker",
 ]

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from sqlalchemy.exc import InvalidRequestError
 
 from cassorm.engine.background import Background
+from cassorm.engine.echo import logging_requests
 from cassorm.exc import CommitUnknown
 from cassorm.model.mapper import Mapper
 from cassorm.protocol.client import Client
@@ -27,6 +28,7 @@ _databases: weakref.WeakSet[Database] = weakref.WeakSet()
 
 class Database:
     logger: Any = logging.getLogger("cassorm")
+    hide_parameters = True
 
     def __init__(self, options: Options, store: Store) -> None:
         self.options, self.store = options, store
@@ -38,12 +40,14 @@ class Database:
             create_if_missing=options.create_if_missing,
             rng=random.SystemRandom(),
         )
+        self.span_attributes: dict[str, str] = {}
         self._modules: dict[str, str] = {}
         _databases.add(self)
 
     def run(self, steps: Steps[T], store: Store | None = None) -> T:
         """Drive steps to their end, blocking."""
         execute = (store or self.store).execute
+        steps = self.echoing(steps)
         try:
             step = steps.send(None)
             while True:
@@ -57,6 +61,11 @@ class Database:
             return result
         finally:
             steps.close()  # after an interrupt, this lets a commit defer its tidying
+
+    def echoing(self, steps: Steps[T]) -> Steps[T]:
+        if self.logger.isEnabledFor(logging.INFO):
+            return logging_requests(steps, self.logger, self.hide_parameters)
+        return steps
 
     def bind_resolver(self, unknown: CommitUnknown) -> None:
         """The protocol's resolver gives steps; a blocking caller wants the answer."""

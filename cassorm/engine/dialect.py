@@ -36,11 +36,16 @@ def create_engine(url: str | URL, **options: Any) -> Engine:
 def database_of(engine: Engine) -> Database:
     dialect = engine.dialect if isinstance(engine, Engine) else None
     if not isinstance(dialect, _Dialect):
+        if isinstance(getattr(getattr(engine, "sync_engine", None), "dialect", None), _Dialect):
+            raise ArgumentError(
+                "This would block the event loop. Use cassorm.asyncio, or give `engine.sync_engine`."
+            )
         found = f"an engine for {dialect.name}" if dialect else type(engine).__name__
         raise ArgumentError(
             f"cassorm needs an engine of its own, not {found}. Use cassorm.create_engine(url)."
         )
     dialect.database.logger = engine.logger  # setting `engine.echo` replaces it
+    dialect.database.hide_parameters = engine.hide_parameters
     return dialect.database
 
 
@@ -130,6 +135,11 @@ class _Dialect(DefaultDialect):
     def engine_created(cls, engine: Engine) -> None:
         dialect = engine.dialect
         assert isinstance(dialect, _Dialect)
+        dialect.database.span_attributes = (
+            {"db.system.name": "sqlite"}
+            if isinstance(dialect, EmbeddedDialect)
+            else {"db.system.name": "cassandra", "db.namespace": dialect.database.options.keyspace}
+        )
         dialect.database.logger = engine.logger
         engine.hide_parameters = dialect._hide_parameters
         if dialect._isolation_level is not None:  # so that sessions find it in one place

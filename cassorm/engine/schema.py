@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any, Protocol
 
 from sqlalchemy import Engine
 from sqlalchemy.exc import SAWarning
@@ -18,18 +19,26 @@ from cassorm.protocol.steps import Steps
 from cassorm.store.requests import CreateSchema, DropSchema
 
 
-def create_all(engine: Engine, entities: Iterable[type[Entity]] | None = None) -> None:
+class _AsyncEngine(Protocol):
+    sync_engine: Engine
+
+
+def _database_behind(engine: Any) -> Database:
+    return database_of(getattr(engine, "sync_engine", engine))
+
+
+def create_all(engine: Engine | _AsyncEngine, entities: Iterable[type[Entity]] | None = None) -> None:
     """Make the keyspace, the tables, and the indexes of these entity classes or of all that are declared.
 
     It may be repeated. An index on a type that already has rows is built by `cassorm migrate`.
     """
-    database = database_of(engine)
+    database = _database_behind(engine)
     database.run(create_steps(database, entities))
 
 
-def drop_all(engine: Engine) -> None:
+def drop_all(engine: Engine | _AsyncEngine) -> None:
     """Drop the engine's tables, with every entity in them. The keyspace stays."""
-    database = database_of(engine)
+    database = _database_behind(engine)
     database.background.drain(persist=False)
     database.run(drop_steps(database))
 

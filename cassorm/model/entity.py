@@ -16,6 +16,7 @@ from sqlalchemy.exc import ArgumentError, InvalidRequestError
 from cassorm.model import links
 from cassorm.model.access import Accessor, assign
 from cassorm.model.attributes import Relationship
+from cassorm.model.awaiting import AwaitableAttrs
 from cassorm.model.collections import EntityDict, EntityList
 from cassorm.model.columns import table_of
 from cassorm.model.declare import LEFT_OUT, Mapped, field, relationship
@@ -146,6 +147,11 @@ class Entity(_Declarative, abstract=True):
             if name in mapper_of(type(self)).attributes:
                 raise AttributeError(f"{type(self).__name__}.{name} cannot be deleted. Assign None to it.")
             object.__delattr__(self, name)
+
+    @property
+    def awaitable_attrs(self) -> AwaitableAttrs:
+        """`await entity.awaitable_attrs.name` reads an attribute that an `AsyncSession` may have to load."""
+        return AwaitableAttrs(self)
 
     @reprlib.recursive_repr()
     def __repr__(self) -> str:

@@ -5,9 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from sqlalchemy import inspection
+from sqlalchemy.util import ReadOnlyProperties
 
 from cassorm.model.entity import Entity
+from cassorm.model.history import AttributeState
 from cassorm.model.links import forward_value
+from cassorm.model.model_info import info_of
 from cassorm.model.state import key_of, state_of
 
 
@@ -17,7 +20,49 @@ class EntityState:
     def __init__(self, entity: Entity) -> None:
         self.object = entity
         self._state = state_of(entity)
-        self.mapper = self._state.mapper
+        self.mapper = info_of(self._state.mapper)
+        self.class_ = type(entity)
+
+    @property
+    def attrs(self) -> ReadOnlyProperties[AttributeState]:
+        attributes = self._state.mapper.attributes
+        return ReadOnlyProperties(
+            {name: AttributeState(self.object, attributes[name]) for name in attributes}
+        )
+
+    @property
+    def session(self) -> Any:
+        """Its `Session`, which for an `AsyncSession` is the `sync_session`; or None."""
+        session = self._owning_session()
+        return None if session is None else session.sync_session
+
+    @property
+    def async_session(self) -> Any:
+        session = self._owning_session()
+        return None if session is None or session.sync_session is session else session
+
+    def _owning_session(self) -> Any:
+        return None if self._state.owner is None else self._state.owner.session()
+
+    @property
+    def identity(self) -> tuple[str] | None:
+        """`(id,)` once it is stored."""
+        return (self.object.id,) if self.has_identity else None
+
+    @property
+    def has_identity(self) -> bool:
+        return self._state.row is not None
+
+    @property
+    def expired(self) -> bool:
+        return self._state.expired
+
+    @property
+    def unloaded(self) -> set[str]:
+        """The attributes that may have to be read from the store."""
+        mapper = self._state.mapper
+        lazy = mapper.attributes.values() if self.expired else mapper.links
+        return {each.name for each in lazy if each.name not in vars(self.object)}
 
     @property
     def version(self) -> str | None:
@@ -28,7 +73,7 @@ class EntityState:
     def ids(self) -> dict[str, Any]:
         """The ids in each relationship, shaped as it is, with nothing loaded."""
         ids: dict[str, Any] = {}
-        for relationship in self.mapper.relationships:
+        for relationship in self._state.mapper.relationships:
             value, id_in = forward_value(self.object, relationship), relationship.target.id_in
             if relationship.shape == "one":
                 draft = None if relationship.name in (self._state.touched or ()) else self._state.draft

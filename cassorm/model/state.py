@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
 from sqlalchemy.orm.exc import UnmappedInstanceError
@@ -23,12 +24,15 @@ class Tracker(Protocol):
     states: dict[str, State]
     watched: dict[str, Entity]
     strays: list[tuple[Entity, Backref, Entity]]
+    session: Callable[[], Any]  # a weak reference
 
     def note(self, entity: Entity) -> None: ...
     def touch(self, entity: Entity) -> None: ...
     def add(self, entity: Entity) -> None: ...
     def load_now(self, entity: Entity, name: str) -> None: ...
     def reload_now(self, entity: Entity, required: bool) -> None: ...
+    async def load_awaited(self, entity: Entity, name: str) -> None: ...
+    def possibly_changed(self) -> list[Entity]: ...
 
 
 class State(weakref.ref["Entity"]):

@@ -281,4 +281,7 @@ def reserve(client: Client, keys: Sequence[Key], age: int) -> Steps[Attempt | No
     except (_StartAgain, Unavailable):
         yield from attempt.withdraw(now=False)
         return None
+    except BaseException:  # a cancelled caller must not leave rivals waiting
+        client.defer(attempt._clear_away())
+        raise
     return attempt

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -10,17 +11,23 @@ from sqlalchemy.exc import InvalidRequestError, NoResultFound
 from sqlalchemy.util import IdentitySet
 
 from cassorm.engine.dialect import database_of
+from cassorm.exc import CommitUnknown
+from cassorm.model.encoding import encode
 from cassorm.model.entity import Entity
 from cassorm.model.mapper import mapper_of
 from cassorm.model.state import state_of
 from cassorm.protocol.steps import Steps
-from cassorm.session import flushing, merging
+from cassorm.session import events, flushing, merging
+from cassorm.session.observing import describe_commit, observed
 from cassorm.session.work import UnitOfWork
 
 E = TypeVar("E", bound=Entity)
 
 
-class SessionBase:
+class SessionBase(events.Listenable):
+    _work_class = UnitOfWork
+    _maker: events.Listenable | None = None
+
     def __init__(
         self,
         engine: Engine,
@@ -32,13 +39,17 @@ class SessionBase:
     ) -> None:
         self._database = database = database_of(engine)
         level = isolation_level or engine.get_execution_options().get("isolation_level")
-        self._work = UnitOfWork(
+        self._work = self._work_class(
             database, database.run if blocking else None, usecase, level, expire_on_commit
         )
+        self._work.session = weakref.ref(self)
         self._transactions: list[TransactionBase] = []
         self.info = dict(info or ())
 
-    def add(self, entity: Entity) -> None:
+    def _event_targets(self) -> list[events.Listenable]:
+        return [self] if self._maker is None else [self._maker, self]
+
+    def add(self, entity: Entity, _warn: bool = True) -> None:
         """Put a new or detached entity in the session, with those to which it cascades."""
         self._work.active = True
         self._work.add(entity)
@@ -92,9 +103,15 @@ class SessionBase:
         """The stored entities that the commit will delete."""
         return self._changed(lambda state: state.row is not None and state.deleted)
 
-    def is_modified(self, entity: Entity) -> bool:
+    def is_modified(self, entity: Entity, include_collections: bool = True) -> bool:
         """Whether an entity differs from what was stored, in place or otherwise."""
-        return self._work.differs(entity, state_of(entity).row)
+        state = state_of(entity)
+        if not self._work.differs(entity, state.row):
+            return False
+        if include_collections or state.row is None:
+            return True
+        draft = encode(entity, state)
+        return (draft.props, draft.assocs) != (state.row.props, state.row.assocs)
 
     def in_transaction(self) -> bool:
         return self._work.active or bool(self._transactions or self.dirty)
@@ -130,16 +147,27 @@ class SessionBase:
         return entity
 
     def _commit(self, *arguments: Any) -> Steps[None]:
-        epoch = self._work.epoch
+        work, epoch = self._work, self._work.epoch
+        events.fire(work, "before_commit")
         try:
-            yield from flushing.commit(self._work, *arguments)
-        finally:
-            if self._work.epoch != epoch:
-                self._transactions.clear()
+            try:
+                steps = flushing.commit(work, *arguments)
+                yield from observed(self._database, steps, "commit", describe_commit, work)
+            finally:
+                if work.epoch != epoch:
+                    self._transactions.clear()
+        except Exception as error:  # after an unknown outcome or an interrupt, neither event would be true
+            if work.epoch != epoch and not isinstance(error, CommitUnknown):
+                events.fire(work, "after_rollback")
+            raise
+        events.fire(work, "after_commit")
 
     def _rollback(self) -> None:
+        announce = "after_rollback" in events.in_use and self.in_transaction()
         self._transactions.clear()
         self._work.rollback()
+        if announce:
+            events.fire(self._work, "after_rollback")
 
     def _close(self) -> None:
         self._transactions.clear()
@@ -187,6 +215,7 @@ class TransactionBase:
             self._end_inner()
             self._session._transactions.pop()
             self._session._work.undo_level()
+            events.savepoint_undone(self._session._work)
             self._session._work.release_savepoint()
         elif self.is_active:
             self._session._rollback()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 
-from sqlalchemy.exc import PendingRollbackError, SAWarning
+from sqlalchemy.exc import InvalidRequestError, PendingRollbackError, SAWarning
 
 from cassorm.exc import IntegrityError, LimitExceeded
 from cassorm.limits import MAX_COMMIT_ENTITIES
@@ -22,7 +22,7 @@ from cassorm.protocol.serializable import RecordingReader
 from cassorm.protocol.settle import read_rows
 from cassorm.protocol.steps import Steps
 from cassorm.protocol.transaction import Validate
-from cassorm.session import deleting
+from cassorm.session import deleting, events
 from cassorm.session.work import UnitOfWork
 from cassorm.store.requests import Key, Row
 
@@ -34,8 +34,29 @@ def flush(work: UnitOfWork) -> Steps[None]:
     work.unchecked.clear()
 
 
+def _announce(work: UnitOfWork) -> Steps[None]:
+    """Tell listeners of the changes since the last flush, and of those that they add."""
+    if work.announcing:
+        raise InvalidRequestError("The session is already flushing, so a listener cannot flush or commit it.")
+    work.announcing = True
+    try:
+        work.encode_changes()
+        if work.unchecked:
+            events.fire(work, "before_flush", None, None)
+            work.encode_changes()
+        done: set[State] = set()
+        while work.unchecked:
+            yield from deleting.follow_changes(work, final=True)
+            if not events.announce_writes(work, done):
+                break
+    finally:
+        work.announcing = False
+
+
 def _judge(work: UnitOfWork) -> Steps[None]:
     """Complete the changes, and raise for whatever is wrong with them that needs no other writer to be."""
+    if events.in_use:
+        yield from _announce(work)
     work.encode_changes()
     _check_size(work)
     if work.unsettled or work.dropped or work.orphans or work.twins:

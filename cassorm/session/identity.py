@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy.exc import InvalidRequestError
@@ -14,6 +14,7 @@ from cassorm.model.entity import Entity
 from cassorm.model.mapper import Mapper
 from cassorm.model.state import STATE, State, attach_state, state_of
 from cassorm.protocol.cells import edition_of
+from cassorm.session import events
 from cassorm.session.drafts import Drafts
 from cassorm.session.watching import release_values
 from cassorm.store.requests import Row
@@ -36,6 +37,8 @@ class IdentityMap:
     Forgetting an entity that was read would let a second read hide someone else's change from the commit.
     """
 
+    session: Callable[[], Any]  # a weak reference to the session whose map this is
+
     def __init__(self) -> None:
         self.states: dict[str, State] = {}
         self.watched: dict[str, Entity] = {}  # they have handed out values that can change in place
@@ -52,6 +55,7 @@ class IdentityMap:
         self.dropped: list[tuple[Entity, Relationship, str]] = []
         self.unsettled: dict[str, Entity] = {}  # changed since the last autoflush
         self.unchecked: dict[str, Entity] = {}  # changed since the last explicit flush
+        self.announced: dict[State, Row | None] = {}  # the drafts that listeners know; None: deleted
         self.undo: list[dict[State, _Before]] = [{}]  # one level for each savepoint
         self._touched: dict[str, Entity] = {}
         self._held: dict[str, Entity] = {}
@@ -61,6 +65,9 @@ class IdentityMap:
 
     def reload_now(self, entity: Entity, required: bool) -> None:
         raise NotImplementedError
+
+    async def load_awaited(self, entity: Entity, name: str) -> None:
+        """A session that may block loads as the attribute is read."""
 
     # Entities come in.
 
@@ -77,6 +84,7 @@ class IdentityMap:
         if len(self.watched) > MAX_SIBLINGS and not hold:
             self.encode_changes()
         states, family, epoch, found = self.states, mapper.family, self.epoch, []
+        unseen = {row.key for row in rows if row.key not in states} if "load" in events.in_use else None
         siblings: list[State] = []
         for row in rows:
             key = row.key
@@ -99,6 +107,10 @@ class IdentityMap:
             holder = self.guarded if guard else self._held
             for row, entity in zip(rows, found, strict=True):
                 holder[row.key] = entity
+        if unseen:
+            events.loaded(
+                {row.key: each for row, each in zip(rows, found, strict=True) if row.key in unseen}.values()
+            )
         return found
 
     def _renewed(self, entity: Entity, state: State, row: Row, overwrite: bool) -> Entity | None:

@@ -3,29 +3,34 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import TracebackType
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, TypeVarTuple, overload
 
-from sqlalchemy import Engine, Executable, Result, ScalarResult, Select
+from sqlalchemy import Engine, Executable, Result, ScalarResult
+from sqlalchemy.sql.selectable import TypedReturnsRows
 
 from cassorm.exc import CommitUnknown, Conflict
 from cassorm.model.entity import Entity
 from cassorm.protocol.steps import Steps
+from cassorm.query import Page, Plan
 from cassorm.session import flushing, merging, statements
-from cassorm.session.base import SessionBase, TransactionBase
+from cassorm.session.base import TransactionBase
+from cassorm.session.operations import Maker, Operations, Options, Parameters, refuse_keywords
 from cassorm.session.retrying import DEFAULT_ATTEMPTS, Attempts
 
 E = TypeVar("E", bound=Entity)
 T = TypeVar("T")
-Parameters = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+Ts = TypeVarTuple("Ts")
 
 
-class Session(SessionBase):
+class Session(Operations):
     """A unit of work. Nothing is written before `commit()`, which stores all of it or none.
 
     `usecase` is stored in each row that the session writes. A session is for one thread at a time.
     """
+
+    _is_asyncio = False  # `scoped_session` asks
 
     def __init__(
         self,
@@ -40,6 +45,10 @@ class Session(SessionBase):
         self.bind = bind
         self._run = self._database.run
 
+    @property
+    def sync_session(self) -> Self:
+        return self
+
     def __enter__(self) -> Self:
         return self
 
@@ -47,10 +56,17 @@ class Session(SessionBase):
         self.close()
 
     def get(
-        self, entity: type[E], ident: str, *, populate_existing: bool = False, with_for_update: object = False
+        self,
+        entity: type[E],
+        ident: str,
+        *,
+        options: Sequence[Any] | None = None,
+        populate_existing: bool | None = False,
+        with_for_update: object = False,
+        **others: Any,
     ) -> E | None:
         """The entity with this id, or None. `with_for_update` fails the commit if it has changed."""
-        return self._run(self._get(entity, ident, populate_existing, with_for_update))
+        return self._run(self._get_steps(entity, ident, options, populate_existing, with_for_update, others))
 
     def get_one(self, entity: type[E], ident: str, **options: Any) -> E:
         """As `get`, but raises `NoResultFound` for None."""
@@ -60,7 +76,7 @@ class Session(SessionBase):
         self, entity: type[E], idents: Iterable[str], *, with_for_update: object = False
     ) -> list[E | None]:
         """The entities in the order of the ids, with None for the missing, read side by side."""
-        return self._run(self._get_many(entity, idents, with_for_update))
+        return self._run(self._get_many_steps(entity, idents, with_for_update))
 
     def delete(self, entity: Entity) -> None:
         """Delete an entity at the commit, with those to which it cascades."""
@@ -69,8 +85,9 @@ class Session(SessionBase):
     def delete_all(self, entities: Iterable[Entity]) -> None:
         self._run(self._work.delete_all(list(entities)))
 
-    def merge(self, entity: E) -> E:
+    def merge(self, entity: E, *, load: bool = True, **others: Any) -> E:
         """Copy an entity's values to the session's own entity of that id, made if need be, and return it."""
+        refuse_keywords("merge", others if load else {"load=False": True})
         return self._run(merging.merge(self._work, entity))  # type: ignore[return-value]
 
     def refresh(
@@ -79,8 +96,9 @@ class Session(SessionBase):
         """Forget an entity's changes, and read it again now."""
         self._run(merging.refresh(self._work, entity, attribute_names, bool(with_for_update)))
 
-    def flush(self) -> None:
+    def flush(self, **others: Any) -> None:
         """Check the changes, and raise `NotUnique` for what is already taken. It writes nothing."""
+        refuse_keywords("flush", others)
         self._run(flushing.flush(self._work))
 
     def commit(self) -> None:
@@ -100,38 +118,99 @@ class Session(SessionBase):
         """End the transaction without storing it, and detach every entity. The session may be used again."""
         self._close()
 
-    def begin(self) -> Transaction:
+    def begin(self, nested: bool = False) -> Transaction:
         """A `with` block that commits at its end, or rolls back after an error."""
-        return Transaction(self, nested=False)
+        return Transaction(self, nested)
 
     def begin_nested(self) -> Transaction:
         """A savepoint. It flushes as it begins and as it ends."""
         return Transaction(self, nested=True)
 
+    # A select is generic in one tuple of its columns' types in SQLAlchemy 2.0, and in each of them in 2.1.
+
+    @overload
+    def execute(
+        self, statement: TypedReturnsRows[T], params: Parameters = None, *, execution_options: Options = None
+    ) -> Result[T]: ...
+    @overload
+    def execute(
+        self,
+        statement: TypedReturnsRows[*Ts],
+        params: Parameters = None,
+        *,
+        execution_options: Options = None,
+    ) -> Result[*Ts]: ...
+    @overload
+    def execute(
+        self, statement: Executable, params: Parameters = None, *, execution_options: Options = None
+    ) -> Result[Any]: ...
     def execute(
         self,
         statement: Executable,
         params: Parameters = None,
         *,
-        execution_options: Mapping[str, Any] | None = None,
-    ) -> Result[Any]:
-        options = execution_options or {}
-        if statements.wants_stream(statement, options):
-            stream = self._run(statements.open_stream(self._work, statement, params, options))
+        execution_options: Options = None,
+        **others: Any,
+    ) -> Any:
+        refuse_keywords("execute", others)
+        if statements.wants_stream(statement, execution_options):
+            stream = self._run(self._stream_steps(statement, params, execution_options))
             return statements.streamed_result(stream, self._run)
-        return self._run(statements.execute(self._work, statement, params, options))
+        return self._run(self._execute_steps(statement, params, execution_options))
 
+    @overload
+    def scalars(
+        self,
+        statement: TypedReturnsRows[tuple[T, *tuple[Any, ...]]],
+        params: Parameters = None,
+        *,
+        execution_options: Options = None,
+    ) -> ScalarResult[T]: ...
+    @overload
+    def scalars(
+        self, statement: TypedReturnsRows[T], params: Parameters = None, *, execution_options: Options = None
+    ) -> ScalarResult[T]: ...
+    @overload
+    def scalars(
+        self, statement: Executable, params: Parameters = None, *, execution_options: Options = None
+    ) -> ScalarResult[Any]: ...
     def scalars(self, statement: Executable, params: Parameters = None, **options: Any) -> ScalarResult[Any]:
         return self.execute(statement, params, **options).scalars()
 
+    @overload
+    def scalar(
+        self,
+        statement: TypedReturnsRows[tuple[T, *tuple[Any, ...]]],
+        params: Parameters = None,
+        *,
+        execution_options: Options = None,
+    ) -> T | None: ...
+    @overload
+    def scalar(
+        self, statement: TypedReturnsRows[T], params: Parameters = None, *, execution_options: Options = None
+    ) -> T | None: ...
+    @overload
+    def scalar(
+        self, statement: Executable, params: Parameters = None, *, execution_options: Options = None
+    ) -> Any: ...
     def scalar(self, statement: Executable, params: Parameters = None, **options: Any) -> Any:
         return self.execute(statement, params, **options).scalar()
 
-    def paginate(self, statement: Select[Any], size: int = 50, cursor: str | None = None) -> Any:
+    @overload
+    def paginate(
+        self, statement: TypedReturnsRows[tuple[T]], size: int = 50, cursor: str | None = None
+    ) -> Page[T]: ...
+    @overload
+    def paginate(
+        self, statement: TypedReturnsRows[T], size: int = 50, cursor: str | None = None
+    ) -> Page[T]: ...
+    @overload
+    def paginate(self, statement: Executable, size: int = 50, cursor: str | None = None) -> Page[Any]: ...
+    def paginate(self, statement: Executable, size: int = 50, cursor: str | None = None) -> Page[Any]:
         """A page of a select, with the cursors of its neighbours."""
-        return self._run(statements.paginate(self._work, statement, size, cursor))
+        return self._run(self._paginate_steps(statement, size, cursor))
 
-    def explain(self, statement: Executable) -> Any:
+    def explain(self, statement: Executable) -> Plan:
         """The plan of a statement, in words."""
         return self._run(statements.explain(self._work, statement))
 
@@ -157,19 +236,13 @@ class Transaction(TransactionBase):
         self.session._committing(self._exit(failed=kind is not None))
 
 
-class sessionmaker:
+class sessionmaker(Maker[Session]):
     """Makes sessions that have the same engine and options."""
 
     def __init__(
         self, bind: Engine | None = None, *, class_: type[Session] = Session, **options: Any
     ) -> None:
-        self.class_, self.kw = class_, {"bind": bind, **options}
-
-    def configure(self, **options: Any) -> None:
-        self.kw |= options
-
-    def __call__(self, **options: Any) -> Session:
-        return self.class_(**self.kw | options)
+        super().__init__(bind, class_, options)
 
     @contextlib.contextmanager
     def begin(self) -> Iterator[Session]:
@@ -187,7 +260,10 @@ class sessionmaker:
                     result = function(session)
                     session.commit()
                     return result
-                except Conflict as conflict:
-                    tries.lost(conflict)
+                except Exception as error:
+                    session.rollback()
+                    if not isinstance(error, Conflict):
+                        raise
+                    tries.lost(error)
                 finally:
                     session._run(tries.end())

@@ -45,6 +45,13 @@ class Projection:
         return [entities if term is None else list(map(term.value, rows)) for term in self._terms]
 
 
+def obey_options(
+    work: UnitOfWork, mapper: Mapper, options: Sequence[Any], entities: list[Entity]
+) -> Steps[None]:
+    loading = _loading(mapper, options)
+    return loading.apply(work, entities, loading.everywhere)
+
+
 class _Loading:
     """What the options say of the entities that one path leads to."""
 

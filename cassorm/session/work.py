@@ -42,6 +42,7 @@ class UnitOfWork(IdentityMap):
         self.serializable = isolation_level is not None and _is_serializable(isolation_level)
         self.age: int | None = None
         self.before_writing: Callable[[], Steps[None]] | None = None
+        self.announcing = False  # listeners are being told of a flush
         self.failed = False  # the last commit failed, and no rollback() has acknowledged that
         super().__init__()
 

@@ -1,0 +1,88 @@
+"""The unit of work of an `AsyncSession`. It admits one task at a time."""
+
+from __future__ import annotations
+
+from asyncio import Task, current_task
+from typing import Any, TypeVar
+
+from sqlalchemy.exc import InvalidRequestError
+
+from cassorm.asyncio.runner import Runner
+from cassorm.model.attributes import Link
+from cassorm.model.entity import Entity
+from cassorm.model.state import State, state_of
+from cassorm.protocol.steps import Steps
+from cassorm.session import loading
+from cassorm.session.work import UnitOfWork
+
+T = TypeVar("T")
+
+
+class AwaitedWork(UnitOfWork):
+    runner: Runner
+    _task: Task[Any] | None = None  # the one that is in the middle of an operation
+
+    async def wait_for(self, steps: Steps[T], runner: Runner | None = None) -> T:
+        if self._task is not None:
+            raise _in_use()
+        self._task = current_task()
+        try:
+            return await (runner or self.runner).run(steps)
+        finally:
+            self._task = None
+
+    def without_waiting(self, steps: Steps[T]) -> T:
+        """For listeners, which are not awaited: whatever needs nothing from the store works."""
+        self.check_free()
+        try:
+            next(steps)
+        except StopIteration as finished:
+            result: T = finished.value
+            return result
+        steps.close()
+        raise InvalidRequestError(
+            "This needs the store, and the sync_session of an AsyncSession cannot wait for it. "
+            "Await it on the AsyncSession, or load what a listener needs beforehand."
+        )
+
+    def check_free(self) -> None:
+        if self._task is not None and self._task is not current_task():
+            raise _in_use()
+
+    # A change made while another task commits would be neither stored nor kept.
+
+    def add(self, entity: Entity) -> None:
+        self.check_free()
+        super().add(entity)
+
+    def touch(self, entity: Entity) -> None:
+        if self._task is not None and self._task is not current_task():
+            state_of(entity).touched = None  # so that its next change is heard
+            raise _in_use()
+        super().touch(entity)
+
+    def expire(self, entity: Entity, state: State) -> None:
+        self.check_free()
+        super().expire(entity, state)
+
+    def expunge(self, entity: Entity, state: State) -> None:
+        self.check_free()
+        super().expunge(entity, state)
+
+    async def load_awaited(self, entity: Entity, name: str) -> None:
+        state = state_of(entity)
+        if state.expired:
+            self.active = True
+            await self.wait_for(self.reload(entity))
+        if isinstance(state.mapper.attributes.get(name), Link) and name not in state.unloadable:
+            values = vars(entity)
+            if name not in values or getattr(values[name], "holds_refs", False):
+                self.active = True
+                await self.wait_for(loading.load_with_siblings(self, entity, name))
+
+
+def _in_use() -> InvalidRequestError:
+    return InvalidRequestError(
+        "Another task is in the middle of an operation on this AsyncSession, which serves one task at a "
+        "time. Give each task a session of its own, or read many entities with get_many()."
+    )

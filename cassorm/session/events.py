@@ -1,0 +1,155 @@
+"""The events that `sqlalchemy.event.listen` accepts for sessions and entity classes, and their firing."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import event
+from sqlalchemy.event.base import _registrars
+from sqlalchemy.exc import InvalidRequestError
+from sqlalchemy.orm import scoped_session
+
+from cassorm.model.columns import ModelColumn
+from cassorm.model.entity import Entity
+from cassorm.model.inspection import EntityState
+from cassorm.model.model_info import ModelInfo, info_of
+from cassorm.model.state import State, state_of
+
+if TYPE_CHECKING:
+    from cassorm.session.work import UnitOfWork
+
+in_use: set[str] = set()
+"""The events that anyone has ever listened for. While it is empty, events cost one test of it."""
+
+
+class Listenable:
+    """A session or a maker of sessions."""
+
+    dispatch: Any
+
+
+class _Events(event.Events[Any]):
+    @classmethod
+    def _accept_with(cls, target: Any, identifier: str) -> Any:
+        return None  # `_Gate` has been asked already
+
+
+class _SessionEvents(_Events):
+    """Each method declares an event and the arguments of its listeners."""
+
+    _dispatch_target = Listenable
+
+    def before_flush(self, session: Any, flush_context: None, instances: None) -> None: ...
+    def before_commit(self, session: Any) -> None: ...
+    def after_commit(self, session: Any) -> None: ...
+    def after_rollback(self, session: Any) -> None: ...
+
+    @classmethod
+    def _listen(cls, event_key: Any, **options: Any) -> None:
+        _admit(event_key)
+        event_key.base_listen(**options)
+
+
+class _EntityEvents(_Events):
+    _dispatch_target = ModelInfo
+
+    def before_insert(self, mapper: Any, connection: None, target: Any) -> None: ...
+    def before_update(self, mapper: Any, connection: None, target: Any) -> None: ...
+    def before_delete(self, mapper: Any, connection: None, target: Any) -> None: ...
+    def load(self, target: Any, context: None) -> None: ...
+
+    @classmethod
+    def _listen(cls, event_key: Any, *, propagate: bool = False, raw: bool = False, **options: Any) -> None:
+        model, listener = event_key.dispatch_target.class_, event_key._listen_fn
+        if model.__mapper__.abstract and not propagate:
+            raise InvalidRequestError(
+                f"{model.__name__} is abstract, so the listener would never be called. Pass propagate=True."
+            )
+        _admit(event_key)
+        at = 0 if event_key.identifier == "load" else 2
+
+        def call(*arguments: Any) -> None:
+            if propagate or type(arguments[at]) is model:
+                target = EntityState(arguments[at]) if raw else arguments[at]
+                listener(*arguments[:at], target, *arguments[at + 1 :])
+
+        event_key.with_wrapper(call).base_listen(**options)
+
+
+def _admit(event_key: Any) -> None:
+    if inspect.iscoroutinefunction(event_key.fn):
+        raise InvalidRequestError(
+            f"A listener for {event_key.identifier!r} is called, never awaited. Write it with a plain `def`."
+        )
+    in_use.add(event_key.identifier)
+
+
+class _Gate:
+    """Is asked before SQLAlchemy's ORM, which would accept any class and then never call the listener."""
+
+    @staticmethod
+    def _accept_with(target: Any, identifier: str) -> Any:
+        if isinstance(target, scoped_session):
+            target = target.session_factory
+        kind = target if isinstance(target, type) else type(target)
+        names: list[str] = []
+        if issubclass(kind, Listenable):
+            names = _SessionEvents.dispatch._event_names
+        elif isinstance(target, ModelInfo) or (issubclass(kind, Entity) and kind is target):
+            names = _EntityEvents.dispatch._event_names
+            target = target if isinstance(target, ModelInfo) else info_of(target.__mapper__)
+        elif not issubclass(kind, Entity | ModelColumn):
+            return None
+        if identifier not in names:
+            remedy = f"Choose from {', '.join(names)}" if names else "Listen on an entity class or a session"
+            raise InvalidRequestError(f"cassorm fires no {identifier!r} event on this target. {remedy}.")
+        return target
+
+
+_gate: Any = _Gate
+for _classes in _registrars.values():
+    _classes.insert(0, _gate)
+
+
+def fire(work: UnitOfWork, name: str, *arguments: Any) -> None:
+    if name in in_use and (session := work.session()) is not None:
+        for target in session._event_targets():
+            getattr(target.dispatch, name)(session.sync_session, *arguments)
+
+
+def _fire_for(state: State, name: str, *arguments: Any) -> None:
+    for mapper in (*reversed(state.mapper.ancestors), state.mapper):
+        getattr(info_of(mapper).dispatch, name)(*arguments)
+
+
+def loaded(entities: Iterable[Entity]) -> None:
+    for entity in entities:
+        _fire_for(state_of(entity), "load", entity, None)
+
+
+def savepoint_undone(work: UnitOfWork) -> None:
+    """Listeners were told of all that is left when the savepoint began."""
+    work.announced = {
+        state: None if state.deleted else state.draft for state in work.announced if state.owner is work
+    }
+
+
+def announce_writes(work: UnitOfWork, done: set[State]) -> bool:
+    """Fire the event of each change since the last flush, but for those `done`. Tells if there was any."""
+    due = [(each, state) for each in work.unchecked.values() if (state := state_of(each)) not in done]
+    for entity, state in due:
+        done.add(state)
+        if work.announced.get(state, ...) is (None if state.deleted else state.draft):
+            continue
+        if state.row is not None or state in work.announced:
+            name = "before_delete" if state.deleted else "before_update"
+        elif state.deleted:
+            continue
+        else:
+            name = "before_insert"
+        _fire_for(state, name, info_of(state.mapper), None, entity)
+    work.encode_changes()
+    work.announced |= {state: None if state.deleted else state.draft for _, state in due}
+    return bool(due)
