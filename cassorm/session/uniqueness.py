@@ -5,17 +5,20 @@ from __future__ import annotations
 import math
 import uuid
 from collections.abc import Iterable
+from itertools import islice
 from typing import TypeVar
 
 from sqlalchemy import Engine
 from sqlalchemy.exc import ArgumentError
 
 from cassorm.engine.dialect import database_of
-from cassorm.exc import CommitUnknown
+from cassorm.exc import CommitUnknown, LimitExceeded
+from cassorm.limits import MAX_COMMIT_ENTITIES, MAX_ID_BYTES
 from cassorm.protocol.changes import ClaimChange
 from cassorm.protocol.commit import commit
 from cassorm.protocol.layout import digest
 from cassorm.protocol.reader import Reader
+from cassorm.protocol.settle import PATIENCE
 from cassorm.protocol.steps import Steps
 from cassorm.session.base import SessionBase
 from cassorm.session.session import Session
@@ -23,12 +26,8 @@ from cassorm.values import order_key
 
 T = TypeVar("T")
 
-_LEVELS = {
-    6: "LOCAL_QUORUM",
-    4: "QUORUM",
-    7: "EACH_QUORUM",
-    5: "ALL",
-}  # by the driver's numbers, weakest first
+# By the driver's numbers, weakest first.
+_LEVELS = {6: "LOCAL_QUORUM", 4: "QUORUM", 7: "EACH_QUORUM", 5: "ALL"}
 
 
 class UniquenessBase:
@@ -45,13 +44,13 @@ class UniquenessBase:
         self._database = database_of(engine)
         self.lock_id = str(uuid.uuid4()) if lock_id is None else lock_id
         self.prefix, self.ttl = prefix, ttl
-        if type(self.lock_id) is not str or not self.lock_id or type(prefix) is not str:
-            raise ArgumentError(f"`lock_id` and `prefix` are text, not {lock_id!r} and {prefix!r}.")
-        if ttl is not None and not (isinstance(ttl, int | float) and 0 < ttl < math.inf):
+        _check_lock_id(self.lock_id)
+        if type(prefix) is not str:
+            raise ArgumentError(f"`prefix` is {prefix!r}. Give some text.")
+        if ttl is not None and not (type(ttl) in (int, float) and 0 < ttl < math.inf):
             raise ArgumentError(f"`ttl` is {ttl!r}. Give a positive number of seconds, or None.")
-        self._claims = {_pair(key): digest(order_key([prefix, *key]), 24) for key in map(_pair, keys)}
-        if not self._claims:
-            raise ArgumentError("A UniquenessConstraint has no keys. Give it at least one (scope, key) pair.")
+        self._hold = None if ttl is None else min(ttl, PATIENCE)  # no rival waits longer
+        self._claims = {key: digest(order_key([prefix, *key]), 24) for key in _pairs(keys)}
         self._store = self._database.store
         if consistency is not None:
             self._store = self._store.with_consistency(
@@ -70,17 +69,17 @@ class UniquenessBase:
         ]
 
     def _acquire(self) -> Steps[None]:
-        return commit(self._database.client, (), self._changes(None, self.lock_id), hold=self.ttl)
+        return commit(self._database.client, (), self._changes(None, self.lock_id), hold=self._hold)
 
     def _acquire_and_mutate(self, session: SessionBase) -> Steps[None]:
         if session._database is not self._database:
             raise ArgumentError(
                 "The session and the constraint have different engines. Give both the same one."
             )
-        return session._commit(self._changes(None, self.lock_id), self.ttl)
+        return session._commit(self._changes(None, self.lock_id), self._hold)
 
     def _release(self) -> Steps[None]:
-        return commit(self._database.client, (), self._changes(self.lock_id, None), hold=self.ttl)
+        return commit(self._database.client, (), self._changes(self.lock_id, None), hold=self._hold)
 
     def _holders(self) -> Steps[dict[tuple[str, str], str | None]]:
         found = yield from Reader(self._database.client).rows(list(self._claims.values()))
@@ -116,6 +115,25 @@ class UniquenessConstraint(UniquenessBase):
         except CommitUnknown as unknown:
             self._database.bind_resolver(unknown)
             raise
+
+
+def _check_lock_id(lock_id: object) -> None:
+    if type(lock_id) is not str or not lock_id or not lock_id.isprintable():
+        raise ArgumentError(f"`lock_id` is {lock_id!r}. Give some printable text, or None to have one made.")
+    if len(lock_id.encode()) > MAX_ID_BYTES:
+        raise LimitExceeded(f"`lock_id` is over the limit of {MAX_ID_BYTES:,} bytes. Give a shorter one.")
+
+
+def _pairs(keys: object) -> list[tuple[str, str]]:
+    given = keys if isinstance(keys, Iterable) else [keys]
+    pairs = [_pair(key) for key in islice(given, MAX_COMMIT_ENTITIES + 1)]
+    if not pairs:
+        raise ArgumentError("A UniquenessConstraint has no keys. Give it at least one (scope, key) pair.")
+    if len(pairs) > MAX_COMMIT_ENTITIES:
+        raise LimitExceeded(
+            f"A UniquenessConstraint has over {MAX_COMMIT_ENTITIES:,} keys. Share them among several."
+        )
+    return pairs
 
 
 def _pair(key: object) -> tuple[str, str]:
