@@ -19,7 +19,7 @@ LAYERS = [
     {"query"},
     {"engine"},
     {"session"},
-    {"maintenance"},
+    {"maintenance", "transfer"},
     {"__init__", "asyncio", "testing", "dev", "cli", "__main__"},
 ]
 RANKS = {package: rank for rank, layer in enumerate(LAYERS) for package in layer}

@@ -38,7 +38,7 @@ def encode(entity: Entity, state: State) -> Row:
         for link in mapper.relationships:
             if (text := _relationship_text(entity, link)) is not None:
                 getattr(row, link.map)[link.key] = text
-        return _within_limit(row, state)
+        return within_limit(row, state)
     suspects: list[Attribute] = [each for each in mapper.mutables if each.name in values]
     if state.touched:
         suspects += [mapper.attributes[name] for name in state.touched]
@@ -55,7 +55,7 @@ def encode(entity: Entity, state: State) -> Row:
         }
         texts = {key: _property_text(each, getattr(entity, each.name)) for key, each in absent.items()}
         row = structs.replace(row, props=row.props | texts)
-    return _within_limit(row, state)
+    return within_limit(row, state)
 
 
 def _with_changes(entity: Entity, state: State, draft: Row, suspects: Iterable[Attribute]) -> Row:
@@ -130,7 +130,7 @@ def _keys_text(relationship: Relationship, keys: Any) -> str | None:
     return encode_many(keys) if relationship.shape == "many" else encode_named(keys)
 
 
-def _within_limit(row: Row, state: State) -> Row:
+def within_limit(row: Row, state: State) -> Row:
     texts = [*row.props.values(), *row.assocs.values(), *row.manyassocs.values(), *row.namedassocs.values()]
     if sum(map(len, texts)) * 4 > MAX_ENTITY_BYTES:  # no character takes more than four bytes
         sizes = {key: len(text.encode()) for name in _MAPS for key, text in getattr(row, name).items()}

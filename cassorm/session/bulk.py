@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any, Literal, NamedTuple, get_args
 
 from sqlalchemy import Engine
@@ -17,13 +17,14 @@ from cassorm.model import links
 from cassorm.model.encoding import check_complete, encode, for_storing
 from cassorm.model.entity import Entity
 from cassorm.model.ids import spend_id
+from cassorm.model.mapper import Mapper
 from cassorm.model.state import state_of
 from cassorm.protocol.changes import EntityChange, id_taken
-from cassorm.protocol.commit import commit
+from cassorm.protocol.commit import admit, commit
 from cassorm.protocol.one_row import insert_fresh
 from cassorm.protocol.settle import read_rows
 from cassorm.protocol.steps import Steps, gather
-from cassorm.store.requests import Key
+from cassorm.store.requests import Key, Row
 
 OnDuplicate = Literal["error", "skip", "replace"]
 
@@ -51,7 +52,7 @@ def bulk_load(engine: Engine, entities: Iterable[Entity], on_duplicate: OnDuplic
 
 
 class _Item(NamedTuple):
-    entity: Entity
+    entity: Entity | None
     change: EntityChange
 
 
@@ -83,24 +84,35 @@ class BulkLoad:
                 error.add_note(progress)
             raise
         finally:
-            for task in self._tidying:
-                self._database.client.defer(task)
+            self.close()
+
+    def close(self) -> None:
+        for task in self._tidying:
+            self._database.client.defer(task)
 
     def add(self, entity: Entity) -> bool:
         """Take an entity, and tell whether it is time to `store`."""
-        state, database = state_of(entity), self._database
+        state = state_of(entity)
         if state.owner is not None:
             raise InvalidRequestError(
                 f"{state.mapper.name} {state.key!r} is in a session. Commit that, or expunge it."
             )
         draft = state.draft = encode(entity, state)
         check_complete(state, draft)
-        draft = for_storing(
-            draft, "Default", database.options.app_version, self._client.microseconds() // 1000
-        )
-        change = EntityChange(
-            database.layout_for(state.mapper), state.key, None, draft, fresh=spend_id(entity.id)
-        )
+        return self.add_row(state.mapper, draft, spend_id(entity.id), entity=entity)
+
+    def add_row(
+        self,
+        mapper: Mapper,
+        draft: Row,
+        fresh: bool,
+        app_version: str | None = None,
+        entity: Entity | None = None,
+    ) -> bool:
+        """As `add`, for an entity that is already encoded. `fresh` says that its id was made for it."""
+        database, now = self._database, self._client.microseconds() // 1000
+        draft = for_storing(draft, "Default", app_version or database.options.app_version, now)
+        change = EntityChange(database.layout_for(mapper), draft.key, None, draft, fresh=fresh)
         self._group.append(_Item(entity, change))
         self._characters += sum(map(len, draft.props.values())) + sum(map(len, draft.manyassocs.values()))
         return len(self._group) >= _GROUP_ENTITIES or self._characters >= _GROUP_CHARACTERS
@@ -136,7 +148,7 @@ class BulkLoad:
 
     def _store(self, items: list[_Item]) -> Steps[None]:
         client = self._client
-        yield from client.catalog.admit(dict.fromkeys([change.layout for _, change in items]))
+        yield from admit(client, [change for _, change in items])
         if self._on_duplicate != "error":
             items = yield from self._meet_duplicates(items)
         if len({change.key for _, change in items}) < len(items):
@@ -149,6 +161,8 @@ class BulkLoad:
         if plain:
             yield from insert_fresh(client, plain)
         for entity, change in items:
+            if entity is None:
+                continue
             state = state_of(entity)
             state.row = state.draft = change.new
             state.trusted, state.touched, state.dropped = change.trusted, None, None
@@ -158,7 +172,8 @@ class BulkLoad:
     def _meet_duplicates(self, items: list[_Item]) -> Steps[list[_Item]]:
         """Read ahead, since finding many duplicates by being refused would be slow."""
         skip = self._on_duplicate == "skip"
-        keys = [_keys_taken(change, with_claims=skip) for _, change in items]
+        built = self._client.catalog.built
+        keys = [_keys_taken(change, built(change.layout.type_name) if skip else ()) for _, change in items]
         found = yield from read_rows(self._client, [key for each in keys for key in each])
         if skip:
             return [
@@ -171,8 +186,8 @@ class BulkLoad:
         return items
 
 
-def _keys_taken(change: EntityChange, with_claims: bool) -> list[Key]:
-    claims = [each.claim_of(change.draft) for each in change.layout.constraints] if with_claims else []
+def _keys_taken(change: EntityChange, constraints: Container[bytes]) -> list[Key]:
+    claims = [each.claim_of(change.draft) for each in change.layout.constraints if each.id in constraints]
     return [*([] if change.fresh else [change.key]), *filter(None, claims)]
 
 

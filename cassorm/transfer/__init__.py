@@ -1,0 +1,1 @@
+"""Entities to JSON Lines, and from JSON Lines or CSV."""

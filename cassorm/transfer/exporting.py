@@ -1,0 +1,73 @@
+"""Write entities as JSON Lines, in an order that is the same on every store."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import BinaryIO
+
+from sqlalchemy import Engine
+
+from cassorm.engine.database import Database
+from cassorm.engine.dialect import database_of
+from cassorm.exc import SchemaError
+from cassorm.model.mapper import Mapper
+from cassorm.protocol.reader import Reader
+from cassorm.store.requests import Row
+from cassorm.transfer.names import class_named
+from cassorm.transfer.records import Recorder
+from cassorm.transfer.scratch import scratch_database
+from cassorm.values.codec import to_json
+
+_PAGE_ROWS = 1000
+_PAGE_BYTES = 8_000_000
+
+
+def export_lines(
+    engine: Engine,
+    models: Sequence[Mapper],
+    output: BinaryIO,
+    types: Sequence[str] = (),
+    progress: Callable[[int], None] = lambda count: None,
+) -> int:
+    """Write these types and their subclasses, or the whole store, by type name and id. Returns the count."""
+    database = database_of(engine)
+    database.run(database.client.catalog.load())
+    if types:
+        models = [each for name in types for each in class_named(name, models).family.values()]
+    by_name = {mapper.type_name: mapper for mapper in models}
+    if not types:
+        _refuse_to_omit(database, sorted(database.client.catalog.types.keys() - by_name.keys()))
+    count = 0
+    for name in sorted(by_name):
+        record = Recorder(by_name[name]).record
+        # A cluster gives rows in the order of their tokens.
+        with scratch_database() as scratch:
+            scratch.execute("CREATE TABLE lines (key BLOB, line BLOB)")
+            for rows in _pages(database, name):
+                lines = ((row.key.encode(), to_json(record(row)) + b"\n") for row in rows)
+                scratch.executemany("INSERT INTO lines VALUES (?, ?)", lines)
+                progress(len(rows))
+                count += len(rows)
+            scratch.execute("CREATE INDEX in_order ON lines (key)")
+            output.writelines(line for (line,) in scratch.execute("SELECT line FROM lines ORDER BY key"))
+    return count
+
+
+def _pages(database: Database, type_name: str) -> Iterator[list[Row]]:
+    """Pages start small, and grow as far as the size of the rows allows."""
+    scan, limit = Reader(database.client).scan([type_name], None), 8
+    while not scan.done:
+        rows = database.run(scan.next(limit))
+        yield rows
+        size = sum(
+            len(text) for row in rows for cells in (row.props, row.manyassocs) for text in cells.values()
+        )
+        limit = max(1, min(limit * 4, _PAGE_ROWS, limit * _PAGE_BYTES // (size + 1)))
+
+
+def _refuse_to_omit(database: Database, type_names: list[str]) -> None:
+    if omitted := [name for name in type_names if any(_pages(database, name))]:
+        raise SchemaError(
+            f"The store also has entities of type {', '.join(omitted)}, which the models lack. "
+            "Name their module with another --models, or choose what to export with --type."
+        )

@@ -1,0 +1,215 @@
+"""Import a file: check all of it, keeping its rows on disk, and only then store them."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, TextIO
+
+from msgspec import msgpack
+from sqlalchemy import Engine
+from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+
+from cassorm.engine.database import Database
+from cassorm.engine.dialect import database_of
+from cassorm.exc import CassormError
+from cassorm.limits import MAX_COMMIT_ENTITIES
+from cassorm.model.mapper import Mapper
+from cassorm.protocol.reader import Reader
+from cassorm.session.bulk import BulkLoad, OnDuplicate
+from cassorm.store.requests import Row
+from cassorm.transfer.building import Builder
+from cassorm.transfer.faults import BadFile, Fault, Faults, Mistake
+from cassorm.transfer.json_lines import JsonLines
+from cassorm.transfer.names import class_named
+from cassorm.transfer.options import FileOptions
+from cassorm.transfer.scratch import scratch_database
+from cassorm.transfer.table import Table
+from cassorm.values.errors import shown
+
+Progress = Callable[[str, int], None]
+
+_BATCH = 500
+_FORMATS = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
+_SCHEMA = """
+    CREATE TABLE rows (line INTEGER PRIMARY KEY, fresh INTEGER, row BLOB);
+    -- What each line takes: its id as text, and each unique value as the bytes of its claim.
+    CREATE TABLE taken (
+        key PRIMARY KEY, line INTEGER, id TEXT, type TEXT, what TEXT, place TEXT, fresh INTEGER
+    ) WITHOUT ROWID;
+    -- The lines that take a unique value from an entity which another line replaces.
+    CREATE TABLE heirs (line INTEGER PRIMARY KEY);
+"""
+_decode_row = msgpack.Decoder(Row).decode
+
+
+class Imported(NamedTuple):
+    read: int
+    stored: int
+
+
+class Stopped(CassormError):
+    """The file is sound, but only a part of it was stored."""
+
+
+def import_file(
+    engine: Engine,
+    models: Sequence[Mapper],
+    file: Path | BinaryIO,
+    type_name: str | None = None,
+    on_duplicate: OnDuplicate = "error",
+    options: FileOptions | None = None,
+    dry_run: bool = False,
+    progress: Progress = lambda stage, count: None,
+) -> Imported:
+    """Raises `BadFile` before anything is written, or `Stopped` after."""
+    database, options = database_of(engine), options or FileOptions()
+    base = None if type_name is None else class_named(type_name, models)
+    database.run(database.client.catalog.load())
+    with scratch_database() as scratch:
+        job = _Import(database, scratch, on_duplicate, progress)
+        try:
+            with _rereadable(file) as path:
+                job.check_file(_source(path, models, base, options))
+        except UnicodeError as error:
+            name = options.encoding.removesuffix("-sig")
+            reason = (
+                f"It is not {name} text ({error}). Name its encoding, such as --encoding cp1252 or utf-16."
+            )
+            raise BadFile([Fault(reason)]) from None
+        if on_duplicate != "skip":
+            job.check_store()
+        return Imported(job.count, 0 if dry_run else job.store())
+
+
+@contextlib.contextmanager
+def _rereadable(file: Path | BinaryIO) -> Iterator[Path]:
+    if isinstance(file, Path) and file.is_file():
+        yield file
+        return
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory, "input")
+        with (
+            path.open("wb") as copy,
+            file.open("rb") if isinstance(file, Path) else contextlib.nullcontext(file) as pipe,
+        ):
+            shutil.copyfileobj(pipe, copy)
+        yield path
+
+
+def _source(
+    path: Path, models: Sequence[Mapper], base: Mapper | None, options: FileOptions
+) -> Table | JsonLines:
+    open_text: Callable[[], TextIO] = partial(path.open, encoding=options.encoding, newline="")
+    format = options.format or _FORMATS.get(path.suffix.lower())
+    if format is None:
+        with open_text() as text:
+            format = "jsonl" if text.read(4096).lstrip()[:1] in "{[" else "csv"
+    if format == "jsonl":
+        return JsonLines(open_text, models, base, options)
+    if base is None or base.abstract:
+        names = [each.name for each in (models if base is None else base.family.values())]
+        raise ArgumentError(
+            f"A CSV file holds one stored class. Give --type, with one of {', '.join(names)}."
+        )
+    return Table(open_text, base, options)
+
+
+class _Import:
+    def __init__(
+        self, database: Database, scratch: sqlite3.Connection, on_duplicate: OnDuplicate, progress: Progress
+    ) -> None:
+        self._database, self._scratch, self._progress = database, scratch, progress
+        self._load, self._replacing = BulkLoad(database, on_duplicate), on_duplicate == "replace"
+        self._mappers: dict[str | None, Mapper] = {}
+        self.count = 0
+        scratch.executescript(_SCHEMA)
+
+    def check_file(self, source: Table | JsonLines) -> None:
+        faults, builder_of, execute = Faults(), cache(Builder), self._scratch.execute
+        for record in source.records(faults):
+            line, mapper = record.line, record.mapper
+            self._mappers[mapper.type_name] = mapper
+            try:
+                row, fresh = builder_of(mapper).build(record)
+            except Mistake as mistake:
+                faults.add(Fault(mistake.reason, line, mistake.field and source.place_of(mistake.field)))
+                continue
+            keys = [(row.key, f"The id {shown(row.key.removeprefix(mapper.id_prefix))}", "id", fresh)]
+            for unique in mapper.constraints:
+                if (claim := unique.layout.claim_of(row)) is not None:
+                    keys.append((claim, f"The value of {unique.layout.name}", unique.columns[0], False))
+            for key, what, field, unused in keys:
+                place = source.place_of(field)
+                values = key, line, row.key, row.type, what, place, unused
+                if not execute("INSERT OR IGNORE INTO taken VALUES (?, ?, ?, ?, ?, ?, ?)", values).rowcount:
+                    (first,) = execute("SELECT line FROM taken WHERE key = ?", (key,)).fetchone()
+                    faults.add(Fault(f"{what} is also on line {first}. Change or remove one.", line, place))
+                    break
+            execute("INSERT INTO rows VALUES (?, ?, ?)", (line, fresh, msgpack.encode(row)))
+            self.count += 1
+            if self.count % _BATCH == 0:
+                self._progress("Checking the file", _BATCH)
+        faults.check()
+        self._progress("Checking the file", self.count % _BATCH)
+
+    def check_store(self) -> None:
+        """Find what the store would refuse halfway, short of what others write meanwhile."""
+        faults, reader, execute = Faults(), Reader(self._database.client), self._scratch.execute
+        taken = execute("SELECT key, line, id, type, what, place FROM taken WHERE NOT fresh")
+        while batch := taken.fetchmany(_BATCH):
+            found = self._database.run(reader.rows([key for key, *_ in batch]))
+            for key, line, id, type_name, what, place in batch:
+                if (row := found.get(key)) is None:
+                    continue
+                if self._replacing and (row.type == type_name or row.owner == id):
+                    continue
+                if not self._replacing:
+                    if row.owner != id:  # else the id is reported
+                        ways = "skip or replace" if row.owner is None else "skip"
+                        faults.add(Fault(f"{what} is in the store. Give --on-duplicate {ways}.", line, place))
+                elif row.owner and execute("SELECT 1 FROM taken WHERE key = ?", (row.owner,)).fetchone():
+                    execute("INSERT OR IGNORE INTO heirs VALUES (?)", (line,))
+                else:
+                    holder = shown(row.owner) if row.owner else f"an entity of type {row.type}"
+                    faults.add(Fault(f"{what} is taken by {holder}. Change or remove it.", line, place))
+            self._progress("Checking the store", len(batch))
+        if execute("SELECT count(*) FROM heirs").fetchone()[0] > MAX_COMMIT_ENTITIES:
+            faults.add(Fault(f"Over {MAX_COMMIT_ENTITIES:,} unique values change hands. Split the file."))
+        faults.check()
+
+    def store(self) -> int:
+        database, load = self._database, self._load
+        database.run(
+            database.client.catalog.admit([database.layout_for(each) for each in self._mappers.values()])
+        )
+        try:
+            with contextlib.closing(load):
+                self._store("line NOT IN heirs", in_groups=True)
+                self._store("line IN heirs", in_groups=False)  # values that swap must do so in one commit
+        except (SQLAlchemyError, KeyboardInterrupt) as error:
+            cause = str(error).replace(" Nothing was stored.", "") or "Interrupted."
+            raise Stopped(
+                f"{cause}\nThe import stopped after {load.done:,} of {self.count:,} entities; some of the "
+                "next may be stored. If the file gives ids, run it again with --on-duplicate "
+                f"{'replace' if self._replacing else 'skip'}."
+            ) from error
+        return load.stored
+
+    def _store(self, condition: str, in_groups: bool) -> None:
+        load, reported = self._load, self._load.done
+        for fresh, packed in self._scratch.execute(
+            f"SELECT fresh, row FROM rows WHERE {condition} ORDER BY line"
+        ):
+            row = _decode_row(packed)
+            if load.add_row(self._mappers[row.type], row, bool(fresh), row.appversion) and in_groups:
+                self._database.run(load.store())
+                self._progress("Storing", load.done - reported)
+                reported = load.done
+        self._database.run(load.finish())
+        self._progress("Storing", load.done - reported)

@@ -1,0 +1,87 @@
+"""A record is an entity as JSON data: its fields by name, and a few keys that no field can have."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cassorm.model.attributes import Property, Relationship
+from cassorm.model.entity import Entity
+from cassorm.model.mapper import Mapper
+from cassorm.model.resolve import IDENTITY
+from cassorm.store.requests import Row
+
+TYPE = "$type"
+APP_VERSION = "$appversion"
+CONVERTED = "$converted"
+"""The values have been through the class's converters and hooks, which need not bear a second run."""
+STORED = "$stored"
+"""The cells that the fields would not give back: undeclared ones, and those spelt by another writer."""
+KEY = "$key"
+"""A reference by stored key, where an id would not tell the prefix."""
+
+MAPS = ("props", "assocs", "manyassocs", "namedassocs")
+
+
+class Recorder:
+    """Makes the records of one class's rows."""
+
+    def __init__(self, mapper: Mapper) -> None:
+        self._mapper = mapper
+        self._declared = declared_cells(mapper)
+        self._marks = {CONVERTED: True} if _converts(mapper) else {}
+
+    def record(self, row: Row) -> dict[str, Any]:
+        mapper = self._mapper
+        record: dict[str, Any] = {TYPE: mapper.type_name, "id": id_for(mapper.id_prefix, row.key)}
+        stored: dict[str, dict[str, str]] = {}
+        for each in mapper.properties:
+            value, text = each.value_in(row), row.props.get(each.key)
+            record[each.name] = None if value is None else each.codec.dump(value, 0)
+            if text is not None and (value is None or text != each.codec.encode(value)):
+                stored.setdefault("props", {})[each.key] = text
+        for link in mapper.relationships:
+            record[link.name] = _references(link, link.value_in(row))
+        for name in MAPS:
+            for key, text in getattr(row, name).items():
+                if (name, key) not in self._declared and (name, key, text) != ("props", IDENTITY, row.key):
+                    stored.setdefault(name, {})[key] = text
+        if stored:
+            record[STORED] = {name: dict(sorted(stored[name].items())) for name in sorted(stored)}
+        if row.appversion is not None:
+            record[APP_VERSION] = row.appversion
+        return record | self._marks
+
+
+def declared_cells(mapper: Mapper) -> dict[tuple[str, str], Property | Relationship]:
+    attributes: list[Property | Relationship] = [*mapper.properties, *mapper.relationships]
+    return {(each.map, each.key): each for each in attributes}
+
+
+def prefixes_of(target: Mapper) -> set[str]:
+    return {each.id_prefix for each in target.family.values()} or {target.id_prefix}
+
+
+def id_for(prefix: str | None, key: str) -> str | dict[str, str]:
+    fits = prefix is not None and key.startswith(prefix) and key != prefix
+    return key.removeprefix(prefix or "") if fits else {KEY: key}
+
+
+def _references(link: Relationship, keys: Any) -> Any:
+    if not keys:
+        return keys
+    prefixes = prefixes_of(link.target)
+    prefix = prefixes.pop() if len(prefixes) == 1 else None
+    if link.shape == "one":
+        return id_for(prefix, keys)
+    if link.shape == "many":
+        return [id_for(prefix, key) for key in keys]
+    return {name: id_for(prefix, key) for name, key in keys.items()}
+
+
+def _converts(mapper: Mapper) -> bool:
+    cls: Any = mapper.cls
+    return (
+        any(each.field.converter is not None for each in mapper.attributes.values())
+        or cls.__attrs_post_init__ is not Entity.__attrs_post_init__  # type: ignore[attr-defined]
+        or hasattr(cls, "__attrs_init__")  # attrs makes this for a class with an __init__ of its own
+    )
