@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable, Sequence
 from functools import cached_property
-from typing import Any, Self, TypeVar, TypeVarTuple, overload
+from typing import Any, Self, TypeVar, TypeVarTuple, cast, overload
 
 from sqlalchemy import Executable, Result, ScalarResult
 from sqlalchemy.sql.selectable import TypedReturnsRows
@@ -92,7 +92,7 @@ class AsyncSession(Operations):
         await self._work.wait_for(self._work.delete_all(list(entities)))
 
     async def merge(self, entity: E) -> E:
-        return await self._work.wait_for(merging.merge(self._work, entity))  # type: ignore[return-value]
+        return cast(E, await self._work.wait_for(merging.merge(self._work, entity)))
 
     async def refresh(
         self, entity: Entity, attribute_names: Iterable[str] | None = None, with_for_update: object = False

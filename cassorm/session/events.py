@@ -96,9 +96,9 @@ class _Gate:
         kind = target if isinstance(target, type) else type(target)
         names: list[str] = []
         if issubclass(kind, Listenable):
-            names = _SessionEvents.dispatch._event_names
+            names = vars(_SessionEvents)["dispatch"]._event_names
         elif isinstance(target, ModelInfo) or (issubclass(kind, Entity) and kind is target):
-            names = _EntityEvents.dispatch._event_names
+            names = vars(_EntityEvents)["dispatch"]._event_names
             target = target if isinstance(target, ModelInfo) else info_of(target.__mapper__)
         elif not issubclass(kind, Entity | ModelColumn):
             return None
