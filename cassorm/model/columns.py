@@ -6,7 +6,7 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import BinaryExpression, Boolean, Column, ForeignKey, Integer, MetaData, Table, orm
-from sqlalchemy.sql import ColumnElement, and_, literal, operators, true
+from sqlalchemy.sql import ColumnElement, and_, literal, operators, roles, true
 from sqlalchemy.types import NullType
 
 from cassorm.exc import ModelError, UnsupportedQuery
@@ -74,10 +74,11 @@ class TargetColumn(Column[Any]):
     inherit_cache = True
 
 
-class ModelColumn(Column[Any]):
+class ModelColumn(Column[Any], roles.JoinTargetRole):
     """To SQLAlchemy's loader options, every column poses as the one relationship of a stand-in class.
 
     An option keeps a relationship's extra criteria, so that is where the column itself travels.
+    It is a join target only so that `join(User.team)` gets as far as the refusal that has the remedy.
     """
 
     inherit_cache = True

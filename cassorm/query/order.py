@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from cassorm.model.mapper import Mapper
 from cassorm.query.conditions import Among, Condition
-from cassorm.query.terms import KEY, Term, prefixes_of
+from cassorm.query.terms import KEY, Term, attribute_term, prefixes_of
 from cassorm.store.requests import Row
 from cassorm.values import NULL_KEY
 
@@ -54,13 +54,14 @@ def total_order(mapper: Mapper, sorts: Sequence[Sort], where: Condition) -> list
     settled = {
         part.term.column for part in where.parts() if isinstance(part, Among) and len(part.values) == 1
     }
+    last = attribute_term(mapper, mapper, "id") if len(prefixes_of(mapper)) == 1 else KEY
     kept: list[Sort] = []
     for sort in sorts:
         column = sort.term.column
-        if column == "id" and len(prefixes_of(mapper)) == 1:
+        if column == last.column:
             return [*kept, sort]
         if column is None or column not in settled:
             kept.append(sort)
             settled.add(column)
     descending = bool(sorts) and (kept or sorts)[-1].descending
-    return [*kept, Sort(KEY, descending, descending)]
+    return [*kept, Sort(last, descending, descending)]

@@ -128,17 +128,18 @@ class ByIndex(Path):
         """How many bytes of those sorts an entry whose key was cut still has."""
         return max(SORT_CUT - len(self._stem), 0)
 
-    def follow(self, sorts: Sequence[Sort], after: Mark | None, one_prefix: bool) -> None:
+    def follow(self, sorts: Sequence[Sort], after: Mark | None) -> None:
         """Walk in the order of as many of the sorts as it can, and from a mark in that order."""
         if len(self._leads) > _MOST_LEADS:
             return
-        first, keys = sorts[0], ("", "id") if one_prefix else ("",)
-        for sort, names in zip(sorts, [*zip(self._free), keys], strict=False):
+        first = sorts[0]
+        # Entries that tie come by key, as the last sort has them.
+        for sort, name in zip(sorts, [*self._free, sorts[-1].term.column], strict=False):
             # Entries have None last. Only in the first sort, or in the key, can it be put elsewhere.
             misplaces_none = (
                 sort.nulls_first != sort.descending and sort is not first and sort is not sorts[-1]
             )
-            if sort.term.column not in names or sort.descending != first.descending or misplaces_none:
+            if sort.term.column != name or sort.descending != first.descending or misplaces_none:
                 break
             self.served += 1
         if not self.served:

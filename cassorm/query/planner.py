@@ -68,10 +68,9 @@ def route_for(search: Search, built: Built) -> Route:
     if direct := [path for path in paths if path.most < math.inf]:
         return Route(min(direct, key=lambda path: path.most))
     if order:
-        one_prefix = len(prefixes_of(mapper)) == 1
         for path in paths:
             if isinstance(path, ByIndex):
-                path.follow(order, search.after, one_prefix)
+                path.follow(order, search.after)
     paths = [path for path in paths if path.used or served_by(path)]
     if not paths:
         return Route(None)

@@ -1,6 +1,9 @@
 """Every answer is SQLite's, and is the same with any indexes as with none."""
 
+import contextlib
+import itertools
 import os
+import random
 from collections import Counter
 
 import pytest
@@ -130,8 +133,9 @@ def test_answers_are_sqlites_whatever_the_indexes(engine):
     check()
 
 
-def check_world(engine, data):
-    world = data.draw(worlds.worlds())
+@contextlib.contextmanager
+def sessions_in(engine, world):
+    """A session and its models for SQLite; and for cassorm, with the world's indexes and without."""
     sqlite = sa.create_engine("sqlite://")
     with orm.Session(sqlite) as sql, cassorm.Session(engine) as indexed, cassorm.Session(engine) as bare:
         oracle = sql, worlds.sql_models(world)
@@ -141,13 +145,64 @@ def check_world(engine, data):
         cassorm.create_all(engine, [cls for _, m in sides for cls in (m.Owner, m.Item, m.Special)])
         for session, models in [oracle, *sides]:
             worlds.populate(session, models, world)
+        yield oracle, sides
+    sqlite.dispose()
+
+
+def check_world(engine, data):
+    world = data.draw(worlds.worlds())
+    with sessions_in(engine, world) as (oracle, sides):
         for queries in [worlds.aimed(world), worlds.queries(world.kinds)] * 10:
             query = data.draw(queries)
             if query.shape in ("items", "special"):
                 check_listing(query, oracle, sides)
             else:
-                expected = rows(sql, summary(oracle[1], query, world.kinds))
+                expected = rows(oracle[0], summary(oracle[1], query, world.kinds))
                 for session, models in sides:
                     assert rows(session, summary(models, query, world.kinds)) == expected
         check_writes(world, query, oracle, sides)
-    sqlite.dispose()
+
+
+def test_the_edges_of_an_index(engine):
+    """Cut keys, None at either end, several spans and several leads, in each direction."""
+    rng, long = random.Random(1), worlds.LONG
+    texts = ["a", "b", None, long, *[long + tail for tail in ("a", "xxxxa", "xxxxb", "xxxxc")]]
+    stored = {
+        id: {
+            "special": n % 5 == 0,
+            "a": rng.choice(texts),
+            "b": rng.choice([0, 1, 2, None]),
+            "c": rng.choice(texts),
+            "owner": rng.choice(["o1", "o1", "o1", "o2", None]),
+            "tags": rng.sample(["t", "u", "v"], 2),
+        }
+        for n, id in enumerate(worlds.IDS)
+    }
+    indexes = [
+        ("a", [], False, 1),
+        ("b", [], True, 3),
+        ("owner", ["b", "c"], False, 1),
+        ("tags", ["c", "b"], True, 1),
+    ]
+    world = worlds.World({"a": "str", "b": "int", "c": "str"}, indexes, stored, [])
+    cut, owned, tagged = long + "xxxxb", ("eq", "owner", "o1"), ("tagged", None, "t")
+    either = ("or", None, [("eq", "a", cut), ("and", None, [("eq", "b", 1), ("ne", "c", "a")])])
+    cases = [
+        *[([(how, "a", cut)], "a") for how in ("eq", "ne", "gt", "le")],
+        ([], "a"),
+        ([("in_", "b", [0, 2])], "b"),
+        ([owned], "bc"),
+        ([owned, ("in_", "b", [0, 1])], "bc"),
+        ([("in_", "owner", ["o1", "o2"]), ("eq", "b", 1)], "c"),
+        ([tagged], "cb"),
+        ([tagged, ("eq", "c", cut)], "b"),
+        ([either], ""),
+    ]
+    with sessions_in(engine, world) as (oracle, sides):
+        for (where, names), descending in itertools.product(cases, (False, True)):
+            for nulls in itertools.product(
+                (None, "nulls_last" if descending else "nulls_first"), repeat=len(names)
+            ):
+                order = [(name, descending, placed) for name, placed in zip(names, nulls, strict=True)]
+                for limit in 3, None:
+                    check_listing(worlds.Query("items", where, order, limit, None, "a"), oracle, sides)

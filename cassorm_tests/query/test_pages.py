@@ -4,9 +4,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from sqlalchemy import delete, func, select
+from sqlalchemy import Index, delete, func, select
 
-from cassorm import Session
+from cassorm import Entity, Session, create_all
 from cassorm.exc import InvalidValue, UnsupportedQuery
 from cassorm_tests.query.models import User, many, store
 
@@ -76,6 +76,20 @@ def test_a_damaged_or_foreign_cursor_is_refused(session):
     ]:
         with pytest.raises(InvalidValue, match="another query"):
             session.paginate(other, cursor=session.paginate(young, size=1).next)
+
+
+def test_pages_with_no_order_follow_an_index_on_the_id(engine, traffic):
+    class Leaf(Entity, id_prefix="leaf:"):
+        __table_args__ = (Index("by_id", "id"),)
+
+    create_all(engine, [Leaf])
+    with Session(engine) as session:
+        session.add_all([Leaf(id=letter) for letter in "edcba"])
+        session.commit()
+        traffic.clear()
+        cursor = session.paginate(select(Leaf.id), size=2).next
+        assert session.paginate(select(Leaf.id), size=2, cursor=cursor).items == ["c", "d"]
+        assert traffic.scans == 0
 
 
 def test_what_cannot_be_paged(session):

@@ -104,6 +104,15 @@ def test_an_index_is_used_only_once_it_is_built(engine, url):
     strict.dispose()
 
 
+def test_any_reads_few_of_a_long_backref_and_misses_no_short_one(engine, traffic):
+    last = User(id="z", email="z@x", joined=DAY + dt.timedelta(999), team=Team(id="late", name="Late"))
+    store(engine, [*many(600), last, Team(id="none", name="None")])
+    with Session(engine) as session:
+        traffic.clear()
+        assert ids(session, select(Team).where(Team.members.any()).order_by(Team.id)) == ["late", "t0", "t1"]
+        assert traffic.entries < 100
+
+
 def test_a_backref_whose_index_is_not_built_costs_one_scan(engine, traffic, monkeypatch):
     store(engine, few())
     monkeypatch.setattr(database_of(engine).client.catalog, "built", lambda type_name: frozenset())

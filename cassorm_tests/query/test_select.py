@@ -142,6 +142,7 @@ def test_a_pattern_does_not_backtrack(offline):
     [
         (lambda: select(User).join(Team, User.team == Team.id), "join().*has()"),
         (lambda: select(User).join(Team, User.team == Team.id).with_only_columns(User.id), "join()"),
+        (lambda: select(User).join(User.team).where(Team.name == "x"), "join().*has()"),
         (lambda: select(User, Team), "User and Team"),
         (lambda: select(User).where(Team.name == "x"), "Team.name.*join"),
         (lambda: select(User).where(User.team.has(Team.name == User.nick)), "User.nick"),

@@ -9,6 +9,7 @@ import datetime as dt
 import enum
 import sys
 from collections.abc import Iterable
+from typing import Any
 
 import attrs
 from sqlalchemy import ColumnElement, Engine, Index, Select, delete, func, select
@@ -98,7 +99,7 @@ class Alerts:
         return self._sessions.run(lambda session: session.execute(statement).rowcount)
 
 
-def _newest_first(criteria: Criteria) -> Select:
+def _newest_first(criteria: Criteria) -> Select[Any]:
     return select(Alert).where(*criteria.conditions()).order_by(Alert.time.desc())
 
 
