@@ -10,7 +10,9 @@ from sqlalchemy import make_url
 
 import cassorm
 from cassorm.dev import LocalCluster, MissingTool
-from cassorm_tests.dev.keyspaces import Keyspaces, connect
+from cassorm.testing.keyspaces import Keyspaces
+from cassorm.testing.stores import QUICK_JVM
+from cassorm_tests.dev.keyspaces import connect
 
 hypothesis.settings.register_profile(
     "cassorm",
@@ -20,9 +22,6 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("cassorm")
-
-# A test's node lives too briefly to repay the optimising compiler for the cores it takes.
-QUICK_JVM = ("-XX:TieredStopAtLevel=1",)
 
 
 @contextlib.contextmanager
@@ -71,8 +70,8 @@ def cql(cassandra_url):
 
 
 @pytest.fixture(scope="session")
-def keyspaces(cassandra_url, cql):
-    with contextlib.closing(Keyspaces(cassandra_url, cql)) as keyspaces:
+def keyspaces(cassandra_url):
+    with contextlib.closing(Keyspaces(cassandra_url)) as keyspaces:
         yield keyspaces
 
 

@@ -13,6 +13,8 @@ _unused: set[str] = set()
 
 _newest: list[str | None] = [None]
 
+random_bytes = os.urandom  # a simulation puts a repeatable source here
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_unused.clear)
 
@@ -29,7 +31,7 @@ class GeneratedState(State):
 
 def generate_id() -> str:
     """A random UUID's text, made without the cost of a UUID object."""
-    h = os.urandom(16).hex()
+    h = random_bytes(16).hex()
     id = _newest[0] = f"{h[:8]}-{h[8:12]}-4{h[13:16]}-{'89ab'[ord(h[16]) & 3]}{h[17:20]}-{h[20:]}"
     return id
 

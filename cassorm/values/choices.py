@@ -59,6 +59,12 @@ def _flag_codec(cls: type[Flag]) -> Codec:
 
 
 def literal_codec(values: Sequence[Any], resolve: Callable[[Any], Codec]) -> Codec:
+    codec = _one_of(values, resolve)
+    codec.choices = tuple(values)
+    return codec
+
+
+def _one_of(values: Sequence[Any], resolve: Callable[[Any], Codec]) -> Codec:
     """Values of one type are stored as that type; those of several as JSON, which tells 1 from "1"."""
     codecs = {cls: resolve(cls) for cls in map(type, values)}
     allowed = {(type(value), value) for value in values}

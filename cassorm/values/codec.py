@@ -33,6 +33,7 @@ class Codec:
 
     optional = False
     element: Codec | None = None
+    choices: tuple[Any, ...] = ()  # of a Literal
     native: Any = None
     """A type as which msgspec reads the usual JSON of these values rightly, if there is one."""
     verbatim: type | None = None

@@ -139,7 +139,7 @@ class DictCodec(Codec):
 
     def __init__(self, key: Codec, element: Codec) -> None:
         super().__init__("dict", dict)
-        self._key, self.element = key, element
+        self.key, self.element = key, element
         self._as_object = key.kind == "str" and not key.optional
         if key is _STR and element.native is not None:
             self.native = GenericAlias(dict, (str, element.native))
@@ -150,16 +150,16 @@ class DictCodec(Codec):
         return self.element
 
     def sign(self, described: set[Codec]) -> str:
-        return f"dict[{self._key.sign(described)},{self.element.sign(described)}]"
+        return f"dict[{self.key.sign(described)},{self.element.sign(described)}]"
 
     def changes_itself(self) -> bool:
         return True
 
     def _dump(self, value: Any, depth: int) -> Any:
         _check_container(value, dict, depth)
-        if self._key is _STR and _need_no_dump(self.element, value.values()) and _need_no_dump(_STR, value):
+        if self.key is _STR and _need_no_dump(self.element, value.values()) and _need_no_dump(_STR, value):
             return value
-        dump_key, dump, depth = self._key.dump, self.element.dump, depth + 1
+        dump_key, dump, depth = self.key.dump, self.element.dump, depth + 1
         pairs = []
         for key, item in value.items():
             try:
@@ -175,7 +175,7 @@ class DictCodec(Codec):
         return [{"key": key, "value": item} for key, item in pairs]
 
     def _load(self, data: Any) -> Any:
-        load_key, load = self._key.load, self.element.load
+        load_key, load = self.key.load, self.element.load
         if type(data) is dict:
             return {load_key(key): load(item) for key, item in data.items()}
         if type(data) is not list or not all(type(p) is dict and p.keys() == {"key", "value"} for p in data):

@@ -98,7 +98,7 @@ class ObjectCodec(Codec):
         self._declared = self._layouts[cls] = Layout(cls, self._codecs_of(cls))
 
     def member(self, name: Any) -> Codec | None:
-        return next((layout.codecs[name] for layout in self._family() if name in layout.codecs), None)
+        return next((layout.codecs[name] for layout in self.family() if name in layout.codecs), None)
 
     def sign(self, described: set[Codec]) -> str:
         """Subclasses are left out: which of them are imported differs between programs."""
@@ -115,15 +115,15 @@ class ObjectCodec(Codec):
         return f"{layout.type_name}({','.join(signs)})"
 
     def parts(self) -> Iterable[Codec]:
-        return [codec for layout in self._family() for codec in layout.codecs.values()]
+        return [codec for layout in self.family() for codec in layout.codecs.values()]
 
     def changes_itself(self) -> bool:
-        return not all(classes.is_frozen(layout.cls) for layout in self._family())
+        return not all(classes.is_frozen(layout.cls) for layout in self.family())
 
     def stay_immutable(self) -> None:
         self._unwatched = True
 
-    def _family(self) -> list[Layout]:
+    def family(self) -> list[Layout]:
         family = [self._declared]
         for cls in classes.subclasses(self.python_type):
             with suppress(UnsupportedType):  # Such a subclass is refused when an instance turns up.

@@ -5,12 +5,12 @@ import contextlib
 import pytest
 from sqlalchemy import make_url
 
-from cassorm_tests.dev.keyspaces import Keyspaces
+from cassorm.testing.keyspaces import Keyspaces
 
 
 @pytest.fixture
-def own(cassandra_url, cql):
-    with contextlib.closing(Keyspaces(cassandra_url, cql)) as keyspaces:
+def own(cassandra_url):
+    with contextlib.closing(Keyspaces(cassandra_url)) as keyspaces:
         yield keyspaces
 
 
