@@ -29,6 +29,15 @@ from cassorm.values.errors import shown
 
 Cells = dict[str, dict[str, str]]
 
+_EXAMPLES = {
+    "int": "a whole number",
+    "float": "a number",
+    "bytes": "Base64",
+    "date": '"2024-01-31"',
+    "time": '"13:05"',
+    "datetime": '"2024-01-31T13:05", with any offset and [Region/City] after it',
+}
+
 
 class Marks(msgspec.Struct, forbid_unknown_fields=True):
     """What a record says besides its type and fields."""
@@ -214,6 +223,8 @@ def _property(attribute: Property, data: Any) -> Any:
     except Unfit as unfit:
         raise InvalidValue(unfit.about(attribute.label)) from None
     except ValueError as error:
+        if example := _EXAMPLES.get(codec.kind):
+            raise ValueError(f"{attribute.label} cannot take {shown(data)}. Write it as {example}") from None
         raise ValueError(f"{attribute.label} cannot take this: {error}") from None
     if type(data) in (list, dict):
         if data != dumped:

@@ -18,6 +18,7 @@ def class_named(name: str, models: Sequence[Mapper]) -> Mapper:
     """A stored class or one of its bases, by type name or else by class name."""
     known = {each: None for model in models for each in [model, *model.ancestors] if each.ancestors}
     found = [each for each in known if each.type_name == name] or [e for e in known if e.name == name]
+    found = found or [each for each in known if loosely(each.name) == loosely(name)]
     if len(found) != 1:
         names = ", ".join(sorted(each.type_name for each in found or known))
         raise ArgumentError(
