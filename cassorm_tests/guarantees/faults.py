@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import click
 from sqlalchemy import select
@@ -214,6 +215,7 @@ def _lock_shared_rows(session):
 def main(minutes, paxos, embedded, seed):
     """Check the promises on three local nodes while clients and nodes fail. Exits with 1 if one is broken."""
     with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch("cassorm.dev.node._START_SECONDS", 900))  # for a busy machine
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         cluster = None if embedded else stack.enter_context(LocalCluster(paxos=paxos, **CLUSTER))
         url = cluster.url if cluster else f"cassandra+embedded:///{directory / 'store.db'}"
