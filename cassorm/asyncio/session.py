@@ -127,7 +127,7 @@ class AsyncSession(Operations):
         self, statement: TypedReturnsRows[T], params: Parameters = None, *, execution_options: Options = None
     ) -> Result[T]: ...
     @overload
-    async def execute(
+    async def execute(  # type: ignore[overload-cannot-match,overload-overlap]
         self,
         statement: TypedReturnsRows[*Ts],
         params: Parameters = None,

@@ -18,6 +18,7 @@ from cassorm.model.entity import Entity
 from cassorm.model.state import STATE, Ref, State, key_of
 from cassorm.protocol.steps import Steps
 from cassorm.query.lookups import referrers
+from cassorm.session.deleting import end_rival_references
 from cassorm.store.requests import Row
 from cassorm.values import order_key
 
@@ -98,7 +99,8 @@ _UNLOADED = _Unloaded()
 
 
 def _load(work: UnitOfWork, entities: list[Entity], link: Link, budget: int | None) -> Steps[None]:
-    if len(work.undo) > 1:  # what is loaded shows the savepoint's changes
+    # What is loaded shows changes that a rollback takes back, and only a blocking one expires everything.
+    if len(work.undo) > 1 or (work.run is None and work.undo[0]):
         for entity in entities:
             work.note(entity)
     if isinstance(link, Backref):
@@ -116,7 +118,7 @@ def _resolve(target: Any, found: dict[str, Entity]) -> Entity | None:
     if type(target) is Ref:
         return found.get(target.key)
     state: State = target.__dict__[STATE]
-    return found.get(state.key) or (target if state.row is None and not state.deleted else None)
+    return found.get(state.key, target if state.row is None and not state.deleted else None)
 
 
 def _load_references(work: UnitOfWork, entities: list[Entity], link: Relationship) -> Steps[None]:
@@ -125,7 +127,15 @@ def _load_references(work: UnitOfWork, entities: list[Entity], link: Relationshi
         link.target, [key_of(each) for each in targets if each is not None], hold=False
     )
     for entity, target in zip(entities, targets, strict=True):
-        links.keep_loaded(entity, link.name, None if target is None else _resolve(target, found))
+        resolved = None if target is None else _resolve(target, found)
+        if resolved is None and target is not None:
+            _keep_missing(work, entity)
+        links.keep_loaded(entity, link.name, resolved)
+
+
+def _keep_missing(work: UnitOfWork, entity: Entity) -> None:
+    """Put an assigned reference in the draft before it reads as missing, so that reading changes nothing."""
+    work.has_changes(entity, entity.__dict__[STATE])
 
 
 def _load_collections(work: UnitOfWork, entities: list[Entity], link: Any, budget: int | None) -> Steps[None]:
@@ -141,6 +151,9 @@ def _load_collections(work: UnitOfWork, entities: list[Entity], link: Any, budge
     found = yield from work.fetch(link.target, keys, hold=False)
     for entity, collection in zip(entities, collections, strict=False):
         resolved = [_resolve(target, found) for target in collection.targets()]
+        if any(target is None for target in resolved):
+            _keep_missing(work, entity)
+            collection.listener.recount()
         # In place and unheard: a missing target is left out, which alone is no change.
         if isinstance(collection, EntityList):
             list.__setitem__(collection, slice(None), [target for target in resolved if target is not None])
@@ -156,6 +169,8 @@ def _load_members(
     work: UnitOfWork, owners: list[Entity], backref: Backref, budget: int | None
 ) -> Steps[None]:
     work.encode_changes()
+    if backref.scalar and work.takeovers:
+        yield from end_rival_references(work)
     relationship = backref.relationship
     by_key = {key_of(owner): owner for owner in owners}
     rows = yield from referrers(work, backref.source, backref.inverse, list(by_key), budget)
@@ -167,7 +182,7 @@ def _load_members(
         for key in relationship.keys_in(row):
             if key in members:
                 members[key][id(member)] = member
-                if relationship.shape == "one" and member.__dict__[STATE].draft is row:
+                if relationship.shape == "one" and links.refers_to(member, backref.inverse, key):
                     links.keep_loaded(member, backref.inverse, by_key[key])
     for key, owner in by_key.items():
         found = list((members[key] | {id(each): each for each in links.arrivals(owner, backref)}).values())

@@ -133,7 +133,7 @@ class Session(Operations):
         self, statement: TypedReturnsRows[T], params: Parameters = None, *, execution_options: Options = None
     ) -> Result[T]: ...
     @overload
-    def execute(
+    def execute(  # type: ignore[overload-cannot-match,overload-overlap]
         self,
         statement: TypedReturnsRows[*Ts],
         params: Parameters = None,
