@@ -6,6 +6,7 @@ from sqlalchemy.orm import scoped_session
 from cassorm import exc
 from cassorm.engine.dialect import create_engine
 from cassorm.engine.schema import create_all, drop_all
+from cassorm.maintenance.commands import check, migrate, repair
 from cassorm.model.declare import Mapped, backref, field, relationship
 from cassorm.model.entity import Entity, ref
 from cassorm.model.inspection import EntityState
@@ -25,6 +26,7 @@ __all__ = [
     "asdict",
     "backref",
     "bulk_load",
+    "check",
     "create_all",
     "create_engine",
     "drop_all",
@@ -32,8 +34,10 @@ __all__ = [
     "exc",
     "field",
     "inspect",
+    "migrate",
     "ref",
     "relationship",
+    "repair",
     "scoped_session",
     "sessionmaker",
 ]

@@ -99,6 +99,14 @@ class CorruptData(CassormError, ValueError):
     """A stored cell does not fit the model. It is left as it is."""
 
 
+class MigrationBlocked(CassormError):
+    """Rows stand in the way of an index or a constraint; `findings` lists them. No row was lost."""
+
+    def __init__(self, message: str, findings: Sequence[Any] = ()) -> None:
+        super().__init__(message)
+        self.findings = list(findings)
+
+
 class ModelError(CassormError, exc.ArgumentError):
     """Model classes are declared wrongly; `faults` has a line for each fault."""
 

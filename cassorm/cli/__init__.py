@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from cassorm.cli import demo, dev
+from cassorm.cli import check, demo, dev, migrate, repair, show, transfer
 
 
 class _Commands(click.Group):
@@ -33,3 +33,9 @@ def main() -> None:
 
 main.add_command(demo.demo)
 main.add_command(dev.dev)
+main.add_command(migrate.migrate)
+main.add_command(check.check)
+main.add_command(repair.repair)
+main.add_command(show.show)
+main.add_command(transfer.export)
+main.add_command(transfer.import_)

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
+    from sqlalchemy import Engine
+
     from cassorm.model.mapper import Mapper
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -31,6 +33,17 @@ def url_option(default: str | None = None) -> Callable[[_Command], _Command]:
         help="The store: cassandra://host/keyspace or cassandra+embedded:///file.db.",
         **fallback,
     )
+
+
+@contextlib.contextmanager
+def opened(url: str) -> Iterator[Engine]:
+    from cassorm.engine.dialect import create_engine
+
+    engine = create_engine(url)
+    try:
+        yield engine
+    finally:
+        engine.dispose()
 
 
 def models_option(command: _Command) -> _Command:

@@ -9,7 +9,7 @@ import attrs
 import msgspec
 
 from cassorm.model.attributes import Attribute, Property, Relationship
-from cassorm.protocol.layout import DEFAULT_SHARDS, ConstraintLayout, IndexLayout, digest
+from cassorm.protocol.layout import DEFAULT_SHARDS, ID_BYTES, ConstraintLayout, IndexLayout, digest
 from cassorm.store.requests import Row
 from cassorm.values import NULL_KEY, order_key
 
@@ -82,8 +82,9 @@ def index_spec(mapper: Mapper, declared: DeclaredIndex) -> IndexSpec:
         return ((order_key(first.value_in(row)), sort),)
 
     id = _identify("index", mapper.type_name, columns, declared.covering, shards)
+    family = _identify("index", mapper.type_name, columns)
     layout = IndexLayout(
-        id, declared.name, keys, shards, declared.covering, NULL_KEY if by_reference else None
+        id, declared.name, keys, shards, declared.covering, NULL_KEY if by_reference else None, family
     )
     return IndexSpec(declared.name, declared.columns, declared.covering, led, elements, layout)
 
@@ -110,4 +111,4 @@ def _identify(kind: str, type_name: str, columns: Sequence[Attribute], *options:
         else ["id"]
         for column in columns
     ]
-    return digest(msgspec.json.encode([kind, type_name, described, *options]), 8)
+    return digest(msgspec.json.encode([kind, type_name, described, *options]), ID_BYTES)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
+import attrs
 from msgspec import DecodeError, Struct, json
 
-from cassorm.exc import SchemaError
-from cassorm.protocol.layout import Layout
+from cassorm.exc import Conflict, SchemaError
+from cassorm.protocol.layout import ConstraintLayout, IndexLayout, Layout
 from cassorm.protocol.steps import Steps
 from cassorm.store.requests import CreateSchema, NoReply, ReadCatalog, Scan, SwapCatalog
 
@@ -25,11 +26,25 @@ _FORMAT_ITEM = "format"
 _TYPE_ITEM = "type:"
 
 
-class Structure(Struct):
-    """A catalogued index or constraint."""
+class Structure(Struct, omit_defaults=True):
+    """A catalogued index or constraint. Writers must keep it unless it is `dropped`.
+
+    One that is dropped stays listed, so that what it left behind is never taken for a new one's.
+    """
 
     name: str
     built: bool
+    shape: tuple[bytes, int, bool] | None = None  # an index's family, shards and covering
+    dropped: bool = False
+    past: Literal["none", "leftovers", "purged"] = "none"  # of the last time that it was in use
+    spell: bytes | None = None  # random: names one unbroken time of being kept but not built
+    cursor: bytes | None = None  # how far the backfill of this spell has come; empty at the end
+
+    @staticmethod
+    def of(declared: IndexLayout | ConstraintLayout, built: bool) -> Structure:
+        if isinstance(declared, IndexLayout) and declared.family:
+            return Structure(declared.name, built, (declared.family, declared.shards, declared.covering))
+        return Structure(declared.name, built)
 
 
 Structures = dict[bytes, Structure]
@@ -97,24 +112,42 @@ class Catalog:
             if self._unknown_to(layout):
                 yield from self.load()
                 if unknown := self._unknown_to(layout):
+                    names = ", ".join(found.name for found in unknown.values())
+                    if not self._unknown_to(self.widened(layout)):
+                        raise Conflict(
+                            f"{names} of {layout.type_name} began to be resharded during this commit. "
+                            "Nothing was stored. Run the transaction again."
+                        )
                     raise SchemaError(
-                        f"The store keeps {', '.join(unknown)} for {layout.type_name}, which this program's "
+                        f"The store keeps {names} for {layout.type_name}, which this program's "
                         "model does not declare and so would leave wrong. Nothing was stored. Deploy the "
                         "newer model, or run `cassorm migrate` to drop what is no longer wanted."
                     )
 
-    def _unknown_to(self, layout: Layout) -> list[str]:
+    def _unknown_to(self, layout: Layout) -> Structures:
         declared = [structure.id for structure in layout.structures]
-        return [
-            found.name for id, found in self.types.get(layout.type_name, {}).items() if id not in declared
+        known = self.types.get(layout.type_name, {})
+        return {id: found for id, found in known.items() if id not in declared and not found.dropped}
+
+    def widened(self, layout: Layout) -> Layout:
+        """The layout, with the other shapes in which the store keeps its indexes while they are resharded."""
+        unknown = self._unknown_to(layout)
+        if not unknown:
+            return layout
+        families = {index.family: index for index in layout.indexes}
+        others = [
+            attrs.evolve(families[shape[0]], id=id, shards=shape[1], covering=shape[2])
+            for id, found in unknown.items()
+            if (shape := found.shape) and shape[0] in families
         ]
+        return attrs.evolve(layout, indexes=(*layout.indexes, *others))
 
     def register(self, layout: Layout) -> Steps[None]:
         """Catalogue a type. While it has no rows, its indexes and constraints are built as they stand."""
         while True:
             seen = self._items.get(_TYPE_ITEM + layout.type_name)
             known = self.types.get(layout.type_name, {})
-            missing = {new.id: Structure(new.name, True) for new in layout.structures if new.id not in known}
+            missing = {new.id: Structure.of(new, True) for new in layout.structures if new.id not in known}
             if missing and not (yield from self._is_empty(layout.type_name)):
                 missing = {}
             if seen is not None and not missing:

@@ -5,11 +5,24 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from cassorm.protocol.changes import Change, ClaimChange, EntityChange, claims_for, rebase_all
+from cassorm.protocol.claims import clear_the_way
 from cassorm.protocol.client import Client
+from cassorm.protocol.layout import Layout
 from cassorm.protocol.one_row import insert_fresh, swap
 from cassorm.protocol.settle import Contender, new_age, read_rows
 from cassorm.protocol.steps import Steps
 from cassorm.protocol.transaction import Validate, transact
+
+
+def admit(client: Client, entities: Sequence[EntityChange]) -> Steps[list[Layout]]:
+    """Give the changes the layouts that the store wants kept, or raise. Returns those layouts."""
+    catalog = client.catalog
+    yield from catalog.renew()
+    layouts = {each: catalog.widened(each) for each in dict.fromkeys([change.layout for change in entities])}
+    for change in entities:
+        change.layout = layouts[change.layout]
+    yield from catalog.admit(layouts.values())
+    return list(layouts.values())
 
 
 def commit(
@@ -33,8 +46,8 @@ def commit(
         if validate:
             yield from validate(contender)
         return
-    layouts = list(dict.fromkeys([change.layout for change in entities]))
-    yield from client.catalog.admit(layouts)
+    layouts = yield from admit(client, entities)
+    yield from clear_the_way(client, entities)
     if doubted := [change for change in changes if not change.trusted]:
         rebase_all(doubted, (yield from read_rows(client, [change.key for change in doubted], contender)))
     only = changes[0]

@@ -19,6 +19,11 @@ KEYS_END = b"\xff" * (SORT_CUT + 1)
 
 DEFAULT_SHARDS = 8
 
+ID_BYTES = 8
+"""The length of a structure's id, with which an index's partitions start."""
+
+_CLAIM_DIGEST = 24
+
 Place = tuple[bytes, bytes]
 """An entry's partition and key."""
 
@@ -48,6 +53,11 @@ def birth_in(key: bytes) -> bytes:
     return key[-10:-2]
 
 
+def constraint_in(claim: bytes) -> bytes:
+    """The id of a claim's constraint; empty if it belongs to no model."""
+    return claim[_CLAIM_DIGEST:]
+
+
 def successor(prefix: bytes) -> bytes:
     """The least key above all that start with `prefix`."""
     stem = prefix.rstrip(b"\xff")
@@ -60,6 +70,7 @@ class IndexLayout:
 
     `keys` gives a row's (lead, sort) pairs. The lead picks the partition; an index on one scalar has the
     empty lead. A lead in `crowded` is one that most rows may share, and is always spread over shards.
+    Indexes that have one `family` differ only in `shards` and `covering`.
     """
 
     id: bytes
@@ -68,6 +79,7 @@ class IndexLayout:
     shards: int = DEFAULT_SHARDS
     covering: bool = False
     crowded: bytes | None = None
+    family: bytes | None = None
 
     def _spread(self, lead: bytes) -> tuple[bytes, int]:
         shards = max(self.shards, DEFAULT_SHARDS) if lead == self.crowded else self.shards
@@ -95,7 +107,7 @@ class ConstraintLayout:
     value: Callable[[Row], bytes | None]
 
     def claim_key(self, value: bytes) -> bytes:
-        return digest(self.id + value, 24)
+        return digest(self.id + value, _CLAIM_DIGEST) + self.id
 
     def claim_of(self, row: Row | None) -> bytes | None:
         value = None if row is None else self.value(row)

@@ -8,6 +8,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from cassorm.exc import Conflict
+from cassorm.protocol.catalog import LEASE
 from cassorm.protocol.cells import Meta, birth_of, packed_tick_of, unpack_row
 from cassorm.protocol.client import Client
 from cassorm.protocol.entries import STATE_HEAD, SURE, truth_about, written_at
@@ -45,6 +47,7 @@ class Walk:
 
     def __init__(self, client: Client, span: IndexRange, contender: Contender | None) -> None:
         self._client, self._span, self._contender = client, span, contender
+        self._started = client.monotonic()
         self._indexes = {
             partition: index
             for index in span.indexes
@@ -67,6 +70,7 @@ class Walk:
         With `rows`, each hit has its row: from a covering entry's image, unless `images` is off.
         """
         yield from self._fill(limit)
+        yield from self._check_still_built()
         entries = self._pool[:limit]
         del self._pool[:limit]
         hits = []
@@ -82,6 +86,17 @@ class Walk:
             return hits
         false = yield from self._judge_by_rows(unread)
         return [hit for hit in hits if id(hit) not in false] if false else hits
+
+    def _check_still_built(self) -> Steps[None]:
+        """A slow walk can outlast the catalog that it was planned on, and its index with it."""
+        catalog = self._client.catalog
+        if self._client.monotonic() - self._started > LEASE / 2:
+            yield from catalog.renew()
+            for index in self._span.indexes:
+                if any(index.id in known and not known[index.id].built for known in catalog.types.values()):
+                    raise Conflict(
+                        f"The index {index.name} was dropped while it was read. Run the query again."
+                    )
 
     def _judge_by_rows(self, unread: list[tuple[Hit, bytes]]) -> Steps[set[int]]:
         """Give each hit its row. Returns the identities of those hits that their rows do not bear out."""

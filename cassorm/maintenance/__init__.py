@@ -1,0 +1,1 @@
+"""Work on a whole store while it is in use: migrate, check and repair."""

@@ -1,0 +1,111 @@
+"""Describe the models and what is stored of them, as plain data."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from msgspec import structs
+
+from cassorm.model.attributes import Attribute, Backref, Property, Relationship
+from cassorm.model.mapper import Mapper
+from cassorm.model.resolve import declarer_of
+from cassorm.protocol.catalog import Structures
+from cassorm.protocol.client import WAVE_SIZE, Client
+from cassorm.protocol.reader import Reader
+from cassorm.protocol.steps import Steps
+
+_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+
+
+def describe_models(client: Client, mappers: Sequence[Mapper]) -> Steps[list[dict[str, Any]]]:
+    yield from client.catalog.load()
+    models = []
+    for mapper in mappers:
+        scan, count = Reader(client).scan([mapper.type_name], None), 0
+        while not scan.done:
+            count += len((yield from scan.next(WAVE_SIZE)))
+        models.append(
+            {
+                "name": mapper.name,
+                "type": mapper.type_name,
+                "count": count,
+                "attributes": {name: _kind_of(each) for name, each in mapper.attributes.items()},
+                "structures": list(_structures(mapper, client.catalog.types.get(mapper.type_name, {}))),
+            }
+        )
+    return models
+
+
+def _structures(mapper: Mapper, known: Structures) -> Iterator[dict[str, Any]]:
+    def item(id: bytes, name: str, columns: Sequence[str], shape: tuple[int, bool] | None) -> dict[str, Any]:
+        found = known.get(id)
+        state = "not built" if not found or found.dropped else "built" if found.built else "being built"
+        return {
+            "kind": "index" if shape else "constraint",
+            "name": name,
+            "columns": columns,
+            "shards": shape[0] if shape else 0,
+            "covering": bool(shape and shape[1]),
+            "state": state if columns else "not declared",
+        }
+
+    for index in mapper.indexes:
+        yield item(index.layout.id, index.name, index.columns, (index.layout.shards, index.covering))
+    for unique in mapper.constraints:
+        yield item(unique.layout.id, unique.layout.name, unique.columns, None)
+    for id, found in known.items():
+        if not found.dropped and all(each.id != id for each in mapper.layout.structures):
+            yield item(id, found.name, (), found.shape and found.shape[1:])
+
+
+def _kind_of(attribute: Attribute) -> str:
+    if isinstance(attribute, Property):
+        return attribute.codec.kind + " | None" * attribute.codec.optional
+    if isinstance(attribute, Backref):
+        return f"backref of {attribute.relationship.label}"
+    if isinstance(attribute, Relationship):
+        one = "{}" if attribute.required else "{} | None"
+        return {"one": one, "many": "list[{}]", "named": "dict[str, {}]"}[attribute.shape].format(
+            attribute.target.name
+        )
+    return "str"
+
+
+def describe_entities(client: Client, mappers: Sequence[Mapper], id: str) -> Steps[list[dict[str, Any]]]:
+    """The stored cells, which a row has even if it fits no model. Each `id_prefix` may have one entity."""
+    keys = dict.fromkeys([id, *(key for mapper in mappers for key in mapper.keys_for(id))])
+    entities = []
+    for row in (yield from Reader(client).rows(list(keys))).values():
+        cells = structs.asdict(row)
+        for name in "key", "meta", "owner", "intent", "intent_time":
+            del cells[name]
+        if row.modified is not None:
+            cells["modified"] = (_EPOCH + dt.timedelta(milliseconds=row.modified)).isoformat()
+        entities.append({"id": row.key, **cells})
+    return entities
+
+
+def diagram(mappers: Sequence[Mapper]) -> str:
+    """A Mermaid class diagram. Each class shows what it declares itself."""
+    classes = dict.fromkeys(each for mapper in mappers for each in (*mapper.ancestors[-2::-1], mapper))
+    fields = {name: each for mapper in mappers for name, each in _declared(mapper)}
+    lines = ["classDiagram"]
+    for mapper in classes:
+        own = [each for (home, _), each in fields.items() if home is mapper]
+        lines.append(f"class {mapper.name}")
+        lines += [
+            f"{mapper.name} : {each.codec.kind} {each.name}" for each in own if isinstance(each, Property)
+        ]
+        lines += [f"{base.name} <|-- {mapper.name}" for base in classes if base.cls in mapper.cls.__bases__]
+        for link in own:
+            if isinstance(link, Relationship):
+                count = "1" if link.required else "0..1" if link.shape == "one" else "*"
+                lines.append(f'{mapper.name} --> "{count}" {link.target.name} : {link.name}')
+    return "\n    ".join(lines)
+
+
+def _declared(mapper: Mapper) -> Iterator[tuple[tuple[Mapper, str], Attribute]]:
+    for name, attribute in mapper.attributes.items():
+        yield (declarer_of(mapper, name), name), attribute

@@ -1,0 +1,138 @@
+"""What every pass over the store needs: the models, pages of a table, and rows that may be damaged."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, Literal
+
+from cassorm.exc import CassormError, CorruptData
+from cassorm.maintenance.findings import Finding, Report
+from cassorm.model.mapper import Mapper
+from cassorm.protocol.cells import Intent, Meta
+from cassorm.protocol.client import Client
+from cassorm.protocol.layout import constraint_in
+from cassorm.protocol.settle import Contender, new_age, settle
+from cassorm.protocol.steps import Steps, gather
+from cassorm.store.requests import Browse, Key, ReadRows, Row, TooManyTombstones
+
+Progress = Callable[[str, int], None]
+"""Told the name of a stage, and how many more items of it are done."""
+
+Table = Literal["entities", "claims", "entries", "records"]
+
+PAGE = 500
+_PIECES = 16
+_TOKENS = 2**64
+
+
+class Job:
+    def __init__(self, client: Client, mappers: Iterable[Mapper], progress: Progress | None = None) -> None:
+        self.mappers = {mapper.type_name: mapper for mapper in mappers}
+        self.progress: Progress = progress or (lambda stage, count: None)
+        self.report = Report()
+        # The tidying after each page's commits is done with the page, so that it cannot pile up.
+        self._tidying: list[Steps[Any]] = []
+        self.client = copy.copy(client)
+        self.client.defer = self._tidying.append
+        self.catalog = client.catalog
+
+    def tidy(self) -> Steps[None]:
+        while self._tidying:
+            tasks, self._tidying[:] = self._tidying[:], []
+            yield from gather(map(_regardless, tasks))
+
+    def browse(self, table: Table, stage: str, visit: Callable[[list[Any]], Steps[None]]) -> Steps[bool]:
+        """Visit a whole table, page by page. Tells whether the server gave all of it.
+
+        A part that has too many tombstones is read again in pieces, so its items may be visited twice.
+        """
+        whole = True
+        parts = [(0, 1)]
+        while parts:
+            part, of = parts.pop()
+            cursor = None
+            while True:
+                request = Browse(table, PAGE, cursor, part, of)
+                (reply,) = yield from self.client.ask_all([request], expected=TooManyTombstones)
+                if isinstance(reply, TooManyTombstones):
+                    if of < _TOKENS:
+                        parts += [(part * _PIECES + piece, of * _PIECES) for piece in range(_PIECES)]
+                    else:
+                        whole = False
+                        detail = "it has too many tombstones to be read. Compact the table"
+                        self.report.add(Finding("unexamined partition", table, None, detail))
+                    break
+                items, cursor = reply
+                if items:
+                    yield from visit(items)
+                    yield from self.tidy()
+                    self.progress(stage, len(items))
+                if cursor is None:
+                    break
+        return whole
+
+    def states(self, rows: Iterable[Row], *, finish: bool = False) -> Steps[dict[Key, Row]]:
+        """The committed states of rows as they were read. With `finish`, no commit is left undecided.
+
+        A row whose own cells are damaged cannot be settled, and is given as it is.
+        """
+        sound: list[Row] = []
+        damaged: dict[Key, Row] = {}
+        for row in rows:
+            if damage_in(row):
+                damaged[row.key] = row
+            else:
+                sound.append(row)
+        contender = Contender(new_age(self.client)) if finish else None
+        return (yield from settle(self.client, sound, contender)) | damaged
+
+    def read(self, keys: Collection[Key], *, finish: bool = False) -> Steps[dict[Key, Row]]:
+        rows = (yield from self.client.ask(ReadRows(list(keys)))) if keys else {}
+        return (yield from self.states(rows.values(), finish=finish))
+
+    def by_mapper(self, rows: Iterable[Row]) -> dict[Mapper, list[Row]]:
+        groups: dict[Mapper, list[Row]] = {}
+        for row in rows:
+            if row.type in self.mappers:
+                groups.setdefault(self.mappers[row.type], []).append(row)
+        return groups
+
+    def holds(self, owner: Row, claim: bytes) -> bool:
+        """Whether an entity has the value of a claim. One that cannot be judged has it."""
+        id, mapper = constraint_in(claim), self.mappers.get(owner.type or "")
+        if mapper is None:
+            known = self.catalog.types.get(owner.type or "", {})
+            return id in known and not known[id].dropped
+        try:
+            return any(each.claim_of(owner) == claim for each in mapper.layout.constraints if each.id == id)
+        except CorruptData:
+            return True
+
+    def stale_among(self, claims: Sequence[Row]) -> Steps[list[Row]]:
+        """Of claims read just now, those whose owners do not have their values."""
+        claims = [claim for claim in claims if not damage_in(claim)]
+        owners = yield from self.read({claim.owner for claim in claims if claim.owner})
+        return [
+            claim
+            for claim in claims
+            if not (owner := owners.get(claim.owner or ""))
+            or not (damage_in(owner) or self.holds(owner, claim.key))
+        ]
+
+
+def damage_in(row: Row) -> CorruptData | None:
+    """What is wrong with the protocol's own cells."""
+    try:
+        Meta.of(row)
+        if row.intent is not None:
+            Intent.of(row).intended(row.key)
+    except CorruptData as error:
+        return error
+    return None
+
+
+def _regardless(task: Steps[Any]) -> Steps[None]:
+    with contextlib.suppress(CassormError):  # readers finish whatever tidying is left undone
+        yield from task

@@ -1,0 +1,217 @@
+"""Bring the catalog, the indexes and the claims in line with the models, while the store is in use.
+
+All that a run has achieved is in the catalog, so another can take over at any point, or run beside it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from msgspec import structs
+
+from cassorm.exc import Conflict, MigrationBlocked, SchemaError
+from cassorm.maintenance import leftovers
+from cassorm.maintenance.backfill import Backfill
+from cassorm.maintenance.job import PAGE, Job
+from cassorm.maintenance.plan import Plan, Step, by_type, compare
+from cassorm.protocol import catalog
+from cassorm.protocol.catalog import Structure
+from cassorm.protocol.steps import Pause, Steps
+from cassorm.store.requests import CreateSchema, ReadCatalog, Scan
+
+_CHECKPOINT_EVERY = 3.0
+_SHOWN = 20
+
+
+def make_plan(job: Job) -> Steps[Plan]:
+    """Writes nothing."""
+    try:
+        yield from job.client.ask(ReadCatalog())
+    except SchemaError:
+        return compare(job.mappers, None)
+    yield from job.catalog.load()
+    return compare(job.mappers, job.catalog.types)
+
+
+class Migration:
+    """`request_life` is the most seconds that may pass between a write's last check and its landing."""
+
+    def __init__(self, job: Job, *, drop: bool, request_life: float) -> None:
+        self._job, self._may_drop, self._request_life = job, drop, request_life
+        self._spells: dict[tuple[str, bytes], bytes | None] = {}
+        self._blocked: set[bytes] = set()
+
+    def run(self) -> Steps[Plan]:
+        job = self._job
+        announced = self._allowed((yield from make_plan(job)))
+        if announced.creates_tables:
+            yield from job.client.ask(CreateSchema())
+            yield from job.catalog.load()
+        yield from job.catalog.stamp_format()
+        for mapper in job.mappers.values():
+            yield from job.catalog.register(mapper.layout)
+        plan = self._allowed(compare(job.mappers, job.catalog.types))
+        yield from self._drop(plan.having("drop"))
+        yield from self._build(plan.having("build", "reshard"))
+        failed = {step.type for step in plan.having("reshard") if step.id in self._blocked}
+        yield from self._drop([step for step in plan.having("retire") if step.type not in failed])
+        yield from self._purge(compare(job.mappers, job.catalog.types).having("purge"))
+        if self._blocked:
+            raise self._refusal([step for step in plan.steps if step.id in self._blocked])
+        return announced
+
+    def _allowed(self, plan: Plan) -> Plan:
+        if (drops := plan.having("drop")) and not self._may_drop:
+            raise MigrationBlocked(
+                f"To fit the models, this would {', '.join(map(str, drops))}. Nothing was changed. "
+                "If these are the right models, allow it with --drop (drop=True in Python)."
+            )
+        return plan
+
+    def _found(self, step: Step) -> Structure:
+        return self._job.catalog.types[step.type][step.id]
+
+    def _edit(
+        self, steps: Sequence[Step], edit: Callable[[Step, Structure | None], Structure]
+    ) -> Steps[None]:
+        """Change structures in the catalog. An edit may be given its own result, and must then keep it."""
+        known = self._job.catalog
+        yield from known.load()
+        for name in by_type(steps):
+            while True:
+                old = known.types[name]
+                new = old | {step.id: edit(step, old.get(step.id)) for step in steps if step.type == name}
+                if new == old or (yield from known.replace(name, old, new)):
+                    break
+
+    def _begin(
+        self, steps: Sequence[Step], edit: Callable[[Step, Structure | None], Structure]
+    ) -> Steps[None]:
+        yield from self._edit(steps, edit)
+        self._spells |= {(step.type, step.id): self._found(step).spell for step in steps}
+
+    def _advance(self, steps: Sequence[Step], **changes: object) -> Steps[None]:
+        """Change those that are still in the spell which this run began or joined."""
+
+        def edit(step: Step, found: Structure | None) -> Structure:
+            assert found is not None
+            ours = found.spell is not None and found.spell == self._spells[step.type, step.id]
+            return structs.replace(found, **changes) if ours else found
+
+        yield from self._edit(steps, edit)
+
+    def _wait(self, stage: str, seconds: float) -> Steps[None]:
+        while seconds > 0:
+            yield Pause(min(seconds, 1.0))
+            seconds -= 1.0
+            self._job.progress(stage, 1)
+
+    def _drop(self, steps: Sequence[Step]) -> Steps[None]:
+        """Readers must let go of a structure before writers may."""
+
+        def unbuild(step: Step, found: Structure | None) -> Structure:
+            assert found is not None
+            if not found.built:
+                return found
+            return structs.replace(
+                found, built=False, past="leftovers", spell=self._job.client.rng.randbytes(8)
+            )
+
+        if steps:
+            yield from self._begin(steps, unbuild)
+            yield from self._wait("Waiting for readers (seconds)", 1.5 * catalog.LEASE)
+            yield from self._advance(steps, dropped=True, past="leftovers", spell=None, cursor=None)
+            self._demand(steps, lambda found: found.dropped)
+
+    def _build(self, steps: Sequence[Step]) -> Steps[None]:
+        job = self._job
+
+        def register(step: Step, found: Structure | None) -> Structure:
+            if found and not found.dropped and (found.built or found.spell):
+                return found
+            declared = next(each for each in job.mappers[step.type].layout.structures if each.id == step.id)
+            past, spell = found.past if found else "none", job.client.rng.randbytes(8)
+            return structs.replace(Structure.of(declared, False), past=past, spell=spell)
+
+        if not steps:
+            return
+        yield from self._begin(steps, register)
+        steps = [step for step in steps if not self._found(step).built]
+        cursors = {step: self._found(step).cursor for step in steps}
+        pasts = {step: self._found(step).past for step in steps}
+        if None in cursors.values():  # a cursor shows that some run has waited already
+            yield from self._wait("Waiting for writers (seconds)", catalog.LEASE + self._request_life)
+        for name in by_type(steps):
+            ours = [step for step in steps if step.type == name]
+            cursor, *others = {cursors[step] for step in ours}
+            yield from self._backfill(ours, None if others else cursor)
+        yield from self._sweep({step: past for step, past in pasts.items() if step.id not in self._blocked})
+        # What cannot be built is withdrawn, so that code which does not know it can write again.
+        blocked = [step for step in steps if step.id in self._blocked]
+        yield from self._advance(blocked, dropped=True, past="leftovers", spell=None, cursor=None)
+        done = [step for step in steps if step.id not in self._blocked]
+        yield from self._advance(done, built=True, past="none", spell=None, cursor=None)
+        self._demand(done, lambda found: found.built)
+
+    def _backfill(self, steps: Sequence[Step], cursor: bytes | None) -> Steps[None]:
+        job, name = self._job, steps[0].type
+        backfill = Backfill(job, job.mappers[name], {step.id for step in steps})
+        saved_at = job.client.monotonic()
+        while cursor != b"":
+            page, following = yield from job.client.ask(Scan(name, PAGE, cursor))
+            # An undecided insert by old code must not be passed over.
+            rows = yield from job.states(page, finish=True)
+            yield from backfill.run(list(rows.values()))
+            yield from job.tidy()
+            job.progress(f"Indexing {name}", len(rows))
+            cursor = following or b""
+            if not backfill.blocked and (not cursor or job.client.monotonic() - saved_at > _CHECKPOINT_EVERY):
+                yield from self._advance(steps, cursor=cursor)
+                saved_at = job.client.monotonic()
+        self._blocked |= backfill.blocked
+
+    def _sweep(self, pasts: dict[Step, str]) -> Steps[None]:
+        job = self._job
+        yield from leftovers.release_stale_claims(
+            job, {step.id for step in pasts if step.kind == "constraint"}
+        )
+        # An index that was never built has only marks, which mislead nobody.
+        reused = {
+            step.id: (job.mappers[step.type], index)
+            for step, past in pasts.items()
+            for index in job.mappers[step.type].layout.indexes
+            if index.id == step.id and past != "none"
+        }
+        if not (yield from leftovers.correct_entries(job, reused)):
+            self._blocked |= {
+                step.id for step, past in pasts.items() if step.id in reused and past != "purged"
+            }
+
+    def _purge(self, steps: Sequence[Step]) -> Steps[None]:
+        if not steps:
+            return
+        job = self._job
+        yield from self._wait("Waiting for writers (seconds)", catalog.LEASE)
+        whole = yield from leftovers.purge_entries(job, {step.id for step in steps if step.kind == "index"})
+        whole &= yield from leftovers.purge_claims(job, {step.id for step in steps if step.kind != "index"})
+
+        def purged(step: Step, found: Structure | None) -> Structure:
+            assert found is not None
+            return structs.replace(found, past="purged") if found.dropped and whole else found
+
+        yield from self._edit(steps, purged)
+
+    def _demand(self, steps: Sequence[Step], holds: Callable[[Structure], bool]) -> None:
+        if undone := [str(step) for step in steps if not holds(self._found(step))]:
+            raise Conflict(
+                f"Another migration came between, so this one could not {', '.join(undone)}. "
+                "No row was lost. Run it again."
+            )
+
+    def _refusal(self, steps: Sequence[Step]) -> MigrationBlocked:
+        report = self._job.report
+        count = sum(report.found.values())
+        lines = [f"Could not {', '.join(map(str, steps))}:", *map(str, report.findings[:_SHOWN])]
+        lines += [f"and {count - _SHOWN:,} more"] if count > _SHOWN else []
+        remedy = "No row was lost, and the rest of the plan is done. Correct these, and migrate again."
+        return MigrationBlocked("\n  ".join(lines) + "\n" + remedy, report.findings)

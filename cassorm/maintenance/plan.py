@@ -1,0 +1,86 @@
+"""Compare the models with the catalog."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+from cassorm.model.mapper import Mapper
+from cassorm.protocol.catalog import Structures
+from cassorm.protocol.layout import IndexLayout
+
+
+class Step(Struct, frozen=True):
+    """Only `drop` is destructive. `retire` drops the old shape of an index once the new one is built."""
+
+    action: Literal["build", "reshard", "retire", "drop", "purge"]
+    kind: Literal["index", "constraint"]
+    type: str
+    name: str
+    id: bytes
+
+    def __str__(self) -> str:
+        what = {"retire": "drop the old shape of", "purge": "clear what is left of"}.get(
+            self.action, self.action
+        )
+        return f"{what} {self.kind} {self.name} on {self.type}"
+
+
+class Plan(Struct):
+    """False if there is nothing to do. `other_types` are catalogued, but not among the models."""
+
+    creates_tables: bool
+    new_types: list[str]
+    steps: list[Step]
+    other_types: list[str]
+
+    def __bool__(self) -> bool:
+        return bool(self.creates_tables or self.new_types or self.steps)
+
+    def __str__(self) -> str:
+        lines = ["create the tables and columns that are missing"] if self.creates_tables else []
+        lines += [f"register the type {name}" for name in self.new_types]
+        return "\n".join([*lines, *map(str, self.steps)]) or "nothing to do"
+
+    def having(self, *actions: str) -> list[Step]:
+        return [step for step in self.steps if step.action in actions]
+
+
+def compare(mappers: Mapping[str, Mapper], types: Mapping[str, Structures] | None) -> Plan:
+    """`types` is None if the store has no catalog yet."""
+    known = types or {}
+    steps = [step for name, mapper in mappers.items() for step in _steps(mapper, known.get(name, {}))]
+    new_types = [name for name in mappers if name not in known]
+    return Plan(types is None, new_types, steps, sorted(known.keys() - mappers.keys()))
+
+
+def _steps(mapper: Mapper, known: Structures) -> Iterator[Step]:
+    layout, name = mapper.layout, mapper.type_name
+    declared = {each.id: each for each in layout.structures}
+    surplus = {id: found for id, found in known.items() if id not in declared}
+    old_families = {found.shape[0] for found in surplus.values() if found.shape and not found.dropped}
+    for id, each in declared.items():
+        if id not in known or not known[id].built:
+            if isinstance(each, IndexLayout):
+                yield Step(
+                    "reshard" if each.family in old_families else "build", "index", name, each.name, id
+                )
+            else:
+                yield Step("build", "constraint", name, each.name, id)
+    families = {index.family for index in layout.indexes}
+    for id, found in surplus.items():
+        kind: Literal["index", "constraint"] = "index" if found.shape else "constraint"
+        if not found.dropped:
+            replaced = found.shape and found.shape[0] in families
+            yield Step("retire" if replaced else "drop", kind, name, found.name, id)
+        elif found.past == "leftovers":
+            yield Step("purge", kind, name, found.name, id)
+
+
+def by_type(steps: Iterable[Step]) -> dict[str, list[bytes]]:
+    ids: dict[str, list[bytes]] = {}
+    for step in steps:
+        ids.setdefault(step.type, []).append(step.id)
+    return ids

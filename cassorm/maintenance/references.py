@@ -1,0 +1,65 @@
+"""Find references to entities that are not there, and take them out on request."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+
+from msgspec import structs
+
+from cassorm.exc import CommitUnknown, Conflict, NotUnique
+from cassorm.limits import MAX_ID_BYTES
+from cassorm.maintenance.findings import Finding
+from cassorm.maintenance.job import PAGE, Job
+from cassorm.model.attributes import Relationship
+from cassorm.model.mapper import Mapper
+from cassorm.protocol.cells import edition_of
+from cassorm.protocol.changes import EntityChange
+from cassorm.protocol.commit import commit
+from cassorm.protocol.steps import Steps, chunks, gather
+from cassorm.store.requests import Key, Row
+from cassorm.values.references import encode_many, encode_named
+
+
+def check_references(job: Job, mapper: Mapper, rows: Sequence[Row], *, clear: bool) -> Steps[None]:
+    links = mapper.relationships
+    targets = {key for row in rows for link in links for key in link.keys_in(row)}
+    absent = set(targets)
+    for chunk in chunks([key for key in targets if 0 < len(key.encode()) <= MAX_ID_BYTES], PAGE):
+        absent.difference_update((yield from job.read(chunk)))
+    suspects = [row for row in rows if any(not absent.isdisjoint(link.keys_in(row)) for link in links)]
+    again = yield from job.read([row.key for row in suspects])
+    rows = [row for row in suspects if edition_of(again.get(row.key)) == edition_of(row)]
+    cleared = yield from gather(_clear(job, mapper, row, absent) for row in rows if clear)
+    for row, mended in zip(rows, cleared or [False] * len(rows), strict=True):
+        for link in links:
+            for key in dict.fromkeys(key for key in link.keys_in(row) if key in absent):
+                kind = "dangling reference" if _is_guarded(link) else "loose reference"
+                job.report.add(
+                    Finding(kind, link.label, row.key, f"{key!r} is gone", mended and not link.required)
+                )
+
+
+def _is_guarded(link: Relationship) -> bool:
+    """Without a backref, deleting an entity leaves the references to it, and they read as absent."""
+    return link.required or all(target.backrefs_to(link) for target in link.target.family.values())
+
+
+def _clear(job: Job, mapper: Mapper, row: Row, absent: Container[Key]) -> Steps[bool]:
+    draft = row
+    for link in mapper.relationships:
+        if link.required or not any(key in absent for key in link.keys_in(row)):
+            continue
+        cells, value = dict(getattr(draft, link.map)), link.value_in(row)
+        if link.shape == "one":
+            del cells[link.key]
+        elif link.shape == "many":
+            cells[link.key] = encode_many(key for key in value if key not in absent)
+        else:
+            cells[link.key] = encode_named({name: key for name, key in value.items() if key not in absent})
+        draft = structs.replace(draft, **{link.map: cells})
+    try:
+        if draft is not row:
+            yield from commit(job.client, [EntityChange(mapper.layout, row.key, row, draft)])
+    except (Conflict, CommitUnknown, NotUnique):
+        return False
+    return True

@@ -1,0 +1,15 @@
+import pytest
+
+import cassorm
+from cassorm.protocol import catalog, ranges
+
+
+@pytest.fixture
+def brief_lease(monkeypatch):
+    for module in catalog, ranges:
+        monkeypatch.setattr(module, "LEASE", 0.05)
+
+
+@pytest.fixture
+def migrate(engine, brief_lease):
+    return lambda *classes, **options: cassorm.migrate(engine, classes, **{"request_life": 0, **options})
