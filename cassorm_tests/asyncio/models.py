@@ -29,5 +29,17 @@ class Captain(Sailor):
     pass
 
 
+class Hull(Entity):
+    planks: Mapped[list[Plank]] = relationship(factory=list, cascade="all, delete-orphan")
+
+
+class Plank(Entity):
+    nails: Mapped[list[Nail]] = backref("plank")
+
+
+class Nail(Entity):
+    plank: Mapped[Plank | None] = relationship(default=None)
+
+
 class Barrel(Entity):
     number: Mapped[int]

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 
 import pytest
-from sqlalchemy import select
+from sqlalchemy import inspect, select
 from sqlalchemy.exc import ResourceClosedError
 from sqlalchemy.orm import selectinload
 
@@ -13,7 +13,7 @@ from cassorm.engine.dialect import database_of
 from cassorm.exc import Conflict
 from cassorm.protocol.cells import Intent
 from cassorm.store.requests import ReadRecords, ReadRows
-from cassorm_tests.asyncio.models import Barrel, Crew, Sailor
+from cassorm_tests.asyncio.models import Barrel, Crew, Hull, Nail, Plank, Sailor
 
 IDS = ["ann", "bob"]
 
@@ -125,6 +125,22 @@ async def test_a_cancelled_delete_is_whole_or_nothing(engine, sessions):
             crewless = (await session.scalars(select(Sailor.id).where(Sailor.crew.is_(None)))).all()
             assert sorted(crewless) == (IDS if crew in session.deleted else [])
     assert number >= 1
+
+
+@pytest.mark.parametrize("operation", ["flush", "commit"])
+async def test_cancelling_while_consequences_are_read_loses_none_of_them(engine, sessions, operation):
+    async with sessions.begin() as session:
+        session.add_all([Hull(id="hull", planks=[plank := Plank(id="plank")]), Nail(id="nail", plank=plank)])
+    async with sessions() as session:
+        (await session.get(Hull, "hull", options=[selectinload(Hull.planks)])).planks.clear()
+        assert (await session.scalars(select(Plank))).all() == []
+        assert await cancelled_at(engine, 0, getattr(session, operation)())
+        if operation == "commit":
+            assert not (session.dirty or session.deleted)
+        else:
+            await session.commit()
+    nail = await sessions().get(Nail, "nail")
+    assert inspect(nail).ids == {"plank": "plank" if operation == "commit" else None}
 
 
 async def test_a_cancelled_stream_refuses_to_go_on(engine, async_engine, sessions):

@@ -160,8 +160,10 @@ class Table(Entity, type_name='Select\'; DROP TABLE "x" --'):
 def test_names_may_be_reserved_words_or_of_mixed_case(url, request):
     url = make_url(url)
     if url.drivername == "cassandra":
-        url = url.set(database=f"Mixed_{url.database}"[:48])
         cql = request.getfixturevalue("cql")
+        taken = {row[0].lower() for row in cql.execute("SELECT keyspace_name FROM system_schema.keyspaces")}
+        words = ["Select", "Where", "Table", "Unlogged", "Truncate", "Infinity"]
+        url = url.set(database=next(word for word in words if word.lower() not in taken))
         for name in (url.database, url.database.lower()):
             request.addfinalizer(
                 lambda name=name: cql.execute(f'DROP KEYSPACE IF EXISTS "{name}"', timeout=60)
