@@ -48,8 +48,9 @@ class Migration:
             yield from job.client.ask(CreateSchema())
             yield from job.catalog.load()
         yield from job.catalog.stamp_format()
-        for mapper in job.mappers.values():
-            yield from job.catalog.register(mapper.layout)
+        # Only these skip the wait if empty: any program that writes a type has catalogued it first.
+        for name in announced.new_types:
+            yield from job.catalog.register(job.mappers[name].layout)
         plan = self._allowed(compare(job.mappers, job.catalog.types))
         yield from self._drop(plan.having("drop"))
         yield from self._build(plan.having("build", "reshard"))

@@ -113,6 +113,13 @@ def test_it_makes_a_store_from_nothing_without_waiting(url):
     engine.dispose()
 
 
+def test_it_waits_for_an_empty_type_that_old_code_may_be_writing(engine, migrate):
+    create_all(engine, [Old])
+    with pytest.raises(Stop):
+        migrate(New, progress=stop_at("Waiting"))
+    assert count(engine, New, New.age == 0, "scan") == 0
+
+
 def test_duplicates_are_listed_and_block_only_their_constraint(engine, members, migrate):
     for id in "m1", "m2", "m29":
         change(engine, Old, id, email="same@x")
