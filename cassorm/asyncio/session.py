@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable, Sequence
 from functools import cached_property
-from typing import Any, Self, TypeVar, TypeVarTuple, cast, overload
+from typing import Any, Literal, Self, TypeVar, TypeVarTuple, cast, overload
 
 from sqlalchemy import Executable, Result, ScalarResult
 from sqlalchemy.sql.selectable import TypedReturnsRows
@@ -42,9 +42,14 @@ class AsyncSession(Operations):
         isolation_level: str | None = None,
         expire_on_commit: bool = False,
         info: dict[Any, Any] | None = None,
+        autoflush: bool = True,
+        autocommit: Literal[False] = False,
+        future: Literal[True] = True,
     ) -> None:
         super().__init__(sync_engine_of(bind), False, usecase, isolation_level, expire_on_commit, info)
         self.bind = bind
+        if autocommit or not (autoflush and future):
+            self._take_keywords(autoflush, autocommit, future)
         self._work.runner = bind._runner
 
     @cached_property

@@ -102,6 +102,11 @@ class Relationship(Link):
         self.required = shape == "one" and not optional
         self.map = MAPS[shape]
 
+    @property
+    def backrefs(self) -> list[Backref]:
+        """Its other sides, in every class that it may refer to."""
+        return self.mapper.other_sides[self.name]
+
     def value_in(self, row: Row) -> Any:
         if self.shape == "one":
             return row.assocs.get(self.key) or None

@@ -32,6 +32,9 @@ def encode(entity: Entity, state: State) -> Row:
     if state.draft is None:
         row = Row(state.key, type=mapper.type_name, props={IDENTITY: state.key})
         props = row.props
+        for each in mapper.mutables:  # it may have changed in place since it was assigned
+            if each.field.validator is not None:
+                attrs.setters.validate(entity, each.field, values[each.name])
         for each in mapper.properties:
             if (text := _property_text(each, values[each.name])) is not None:
                 props[each.key] = text
@@ -75,10 +78,11 @@ def _with_changes(entity: Entity, state: State, draft: Row, suspects: Iterable[A
             text = getattr(state.row, map_name).get(attribute.key)
             if text == before:
                 continue
-        elif isinstance(attribute, Property) and attribute.codec.mutable:
+        elif isinstance(attribute, Property):
             if attribute.said.immutable and state.row is not None:
                 raise immutable(attribute)
-            attrs.setters.validate(entity, attribute.field, entity.__dict__[attribute.name])
+            if attribute.codec.mutable:
+                attrs.setters.validate(entity, attribute.field, entity.__dict__[attribute.name])
         if map_name not in maps:
             maps[map_name] = dict(getattr(draft, map_name))
         if text is None:

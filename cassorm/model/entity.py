@@ -28,6 +28,8 @@ from cassorm.model.state import STATE, Ref, State, attach_state
 E = TypeVar("E", bound="Entity")
 
 _ATTRS_FIELD = type(attrs.field())
+# attrs makes these for a mixin, where they would hide changes and make different entities equal.
+_TRACKING_METHODS = ("__setattr__", "__eq__", "__ne__", "__hash__", "__getstate__", "__setstate__")
 _COPIED_STATE = ("row", "draft", "touched", "dropped", "expired", "may_stay_stale", "trusted")
 
 
@@ -85,6 +87,10 @@ def _make_attrs_class(cls: type[Entity]) -> None:
     cls.__attrs_own_setattr__ = False  # type: ignore[attr-defined]
     if own_setattr:
         cls.__setattr__ = own_setattr  # type: ignore[method-assign]
+    for name in _TRACKING_METHODS:
+        giver = next((base for base in cls.__mro__ if name in vars(base)), object)
+        if attrs.has(giver) and not issubclass(giver, _Declarative):
+            setattr(cls, name, getattr(Entity, name))
     for each in attrs.fields(cls):
         setattr(cls, each.name, Accessor(each.name))
 
@@ -168,7 +174,14 @@ class Entity(_Declarative, abstract=True):
         kept = {name: getattr(state, name) for name in _COPIED_STATE}
         kept["touched"] = state.touched and set(state.touched)
         kept["dropped"] = [(link.name, key) for link, key in state.dropped or ()]
-        return values | {STATE: (kept, state.links or {})}
+        unloaded = dict(state.links or ())
+        for holder in (values, unloaded):  # new ones, since a cycle could hand back the same ones half filled
+            for name, value in holder.items():
+                if isinstance(value, EntityList | EntityDict):
+                    holder[name] = (
+                        list(value.targets()) if isinstance(value, list) else dict(dict.items(value))
+                    )
+        return values | {STATE: (kept, unloaded)}
 
     def __setstate__(self, values: dict[str, Any]) -> None:
         mapper, (kept, unloaded) = mapper_of(type(self)), values[STATE]
@@ -180,8 +193,6 @@ class Entity(_Declarative, abstract=True):
         for link in mapper.links:
             if link.name in values or link.name in unloaded:
                 value = values.get(link.name, unloaded.get(link.name))
-                if isinstance(value, EntityList | EntityDict):
-                    value = list(value.targets()) if isinstance(value, list) else dict(dict.items(value))
                 if isinstance(value, list | dict):
                     value = links.collection(self, link, value)
                 loaded = link.name in values and not any(

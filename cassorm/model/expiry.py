@@ -41,7 +41,7 @@ def revert(entity: Entity, state: State, attribute: Attribute) -> None:
 
 def expire(entity: Entity, state: State, may_stay_stale: bool = False) -> None:
     _drop_values(entity, state)
-    state.draft = state.row
+    state.draft, state.arrivals = state.row, None
     state.may_stay_stale = may_stay_stale and (state.may_stay_stale or not state.expired)
     state.expired = True
 

@@ -77,7 +77,7 @@ class EntityState:
             value, id_in = forward_value(self.object, relationship), relationship.target.id_in
             if relationship.shape == "one":
                 draft = None if relationship.name in (self._state.touched or ()) else self._state.draft
-                key = relationship.value_in(draft) if draft else value and key_of(value)
+                key = relationship.value_in(draft) if draft else None if value is None else key_of(value)
                 ids[relationship.name] = key and id_in(key)
             else:
                 found = [id_in(key_of(target)) for target in value.targets()]

@@ -7,7 +7,10 @@ other. A backref is in `__dict__` or nowhere: loading it is a query, which sees 
 
 from __future__ import annotations
 
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
+from itertools import count
 from typing import TYPE_CHECKING, Any, cast
 
 from sqlalchemy.exc import InvalidRequestError
@@ -17,6 +20,7 @@ from cassorm.model.attributes import Backref, Link, Relationship
 from cassorm.model.collections import EntityDict, EntityList
 from cassorm.model.expiry import revive
 from cassorm.model.state import STATE, Ref, State, key_of, touch
+from cassorm.store.requests import Row
 
 if TYPE_CHECKING:
     from cassorm.model.entity import Entity
@@ -41,13 +45,14 @@ def targets_in(value: Any) -> Iterable[Any]:
 
 def neighbours(entity: Entity, cascade: str) -> list[Entity]:
     """The entities in memory to which a cascade leads."""
-    state: State = entity.__dict__[STATE]
-    found = []
-    for link in state.mapper.links:
-        if cascade in link.cascades:
-            found += [target for target in targets_in(held(entity, link.name)) if type(target) is not Ref]
-            if state.arrivals and isinstance(link, Backref):
-                found += arrivals(entity, link)
+    links = entity.__dict__[STATE].mapper.links
+    return [target for link in links if cascade in link.cascades for target in linked_by(entity, link)]
+
+
+def linked_by(entity: Entity, link: Link) -> list[Entity]:
+    found = [target for target in targets_in(held(entity, link.name)) if type(target) is not Ref]
+    if entity.__dict__[STATE].arrivals and isinstance(link, Backref):
+        found += arrivals(entity, link)
     return found
 
 
@@ -57,11 +62,15 @@ def arrivals(entity: Entity, backref: Backref) -> list[Entity]:
     return [
         member
         for member in (state.arrivals or {}).values()
-        if isinstance(member, backref.source.cls) and refers_to(member, backref.inverse, state.key)
+        if isinstance(member, backref.source.cls)
+        and (state.owner is None or member.__dict__[STATE].owner is not state.owner)
+        and refers_to(member, backref.inverse, state.key)
     ]
 
 
 def refers_to(entity: Entity, name: str, key: str) -> bool:
+    if isinstance(value := held(entity, name), EntityList | EntityDict):
+        return cast(Targets, value.listener).counts(value)[key] > 0
     return key in target_keys(entity, cast(Relationship, entity.__dict__[STATE].mapper.attributes[name]))
 
 
@@ -152,6 +161,55 @@ def withdraw_from_backrefs(deleted: Sequence[Entity]) -> None:
                 _lose(parent, backref, member)
 
 
+def announce(entity: Entity, state: State, stored: Row | None) -> None:
+    """An entity has joined a session: follow up the references that it made or ended outside."""
+    for relationship in state.mapper.relationships if not state.expired else ():
+        targets = list(targets_in(forward_value(entity, relationship)))
+        if stored is not None:
+            before = set(relationship.keys_in(stored))
+            if ended := before.difference(map(key_of, targets)):
+                state.dropped = [*(state.dropped or ()), *((relationship, key) for key in ended)]
+            targets = [target for target in targets if key_of(target) not in before]
+        _tell_gained(entity, state, relationship, targets)
+
+
+def realign(entity: Entity, state: State, row: Row, relationships: Iterable[Relationship]) -> None:
+    """Relationships are about to take their values from a row: let the loaded backrefs follow."""
+    for relationship in relationships:
+        if not relationship.backrefs:
+            continue
+        before, after = set(target_keys(entity, relationship)), set(relationship.keys_in(row))
+        for key in before ^ after:
+            if (parent := _in_memory(state, Ref(relationship.target.cls, key))) is not None:
+                values = parent.__dict__
+                for backref in values[STATE].mapper.backrefs_to(relationship):
+                    if key in before:
+                        _lose(parent, backref, entity)
+                    elif backref.scalar:
+                        values.pop(backref.name, None)
+                    elif backref.name in values:
+                        _gain(parent, backref, entity)
+
+
+def hold_together(leaving: Sequence[Entity]) -> None:
+    """New entities leave a session. Those that a savepoint reset know each other only by key till now."""
+    reset = [(entity, state) for entity in leaving if (state := entity.__dict__[STATE]).was_reset]
+    for entity, state in reset:
+        state.was_reset = False
+        for relationship in state.mapper.relationships:
+            value = forward_value(entity, relationship)
+            known = [each if (own := _in_memory(state, each)) is None else own for each in targets_in(value)]
+            if isinstance(value, EntityList):
+                list.__setitem__(value, slice(None), known)
+            elif isinstance(value, EntityDict):
+                dict.update(value, zip(list(value), known, strict=True))
+            elif known:
+                keep_unloaded(entity, relationship.name, known[0])
+    for entity in leaving if reset else ():
+        if not entity.__dict__[STATE].deleted:
+            rejoin_backrefs(entity)
+
+
 def rejoin_backrefs(member: Entity) -> None:
     for parent, backref in _parents(member):
         _gain(parent, backref, member)
@@ -162,8 +220,12 @@ def depart(member: Entity) -> None:
     state: State = member.__dict__[STATE]
     for relationship in state.mapper.relationships:
         for target in targets_in(held(member, relationship.name)):
-            if type(target) is not Ref and (waiting := target.__dict__[STATE].arrivals):
-                waiting.pop(id(member), None)
+            if type(target) is not Ref:
+                parent: State = target.__dict__[STATE]
+                if parent.arrivals:
+                    parent.arrivals.pop(id(member), None)
+                if parent.owner is not None:
+                    parent.owner.strays.pop(id(member), None)
 
 
 def assign_relationship(entity: Entity, relationship: Relationship, value: Any) -> None:
@@ -173,7 +235,8 @@ def assign_relationship(entity: Entity, relationship: Relationship, value: Any) 
         added = _admit(state, relationship, () if value is None else (value,))
         new = added[0] if added else None
         (keep_unloaded if type(new) is Ref else keep_loaded)(entity, relationship.name, new)
-        _relinked(entity, relationship, added, [] if old is None or old == new else [old])
+        stays = old is None or (new is not None and key_of(old) == key_of(new))
+        _relinked(entity, relationship, added, [] if stays else [old])
     elif value is not old:
         removed = list(old.targets())
         added = _admit(state, relationship, _given_targets(relationship, value))
@@ -216,9 +279,9 @@ def _admit(state: State, link: Link, targets: Iterable[Any]) -> list[Any]:
 
 
 def _in_memory(state: State, target: Any) -> Entity | None:
-    if type(target) is not Ref:
+    if type(target) is not Ref and not target.__dict__[STATE].deleted:  # else another may have its id
         return cast("Entity", target)
-    known = state.owner.states.get(target.key) if state.owner is not None else None
+    known = state.owner.states.get(key_of(target)) if state.owner is not None else None
     return None if known is None else known()
 
 
@@ -230,18 +293,28 @@ def _relinked(
     if removed:
         state.dropped = state.dropped or []
         state.dropped += [(relationship, key_of(target)) for target in removed]
-    for targets, tell in ((removed, _lose), (added, _gain)):
-        for target in targets:
-            if (other := _in_memory(state, target)) is not None:
-                for backref in other.__dict__[STATE].mapper.backrefs_to(relationship):
-                    tell(other, backref, entity)
+    for target in removed:
+        if (other := _in_memory(state, target)) is not None:
+            for backref in other.__dict__[STATE].mapper.backrefs_to(relationship):
+                _lose(other, backref, entity)
+    _tell_gained(entity, state, relationship, added)
+
+
+def _tell_gained(entity: Entity, state: State, relationship: Relationship, targets: Sequence[Any]) -> None:
+    for target in targets:
+        other = _in_memory(state, target)
+        if state.owner is not None:
+            state.owner.linked(entity, relationship, key_of(target), other is not None)
+        if other is not None and not state.deleted:
+            for backref in other.__dict__[STATE].mapper.backrefs_to(relationship):
+                _gain(other, backref, entity)
 
 
 def _gain(entity: Entity, backref: Backref, member: Entity) -> None:
     state: State = entity.__dict__[STATE]
     is_outsider = state.owner is None or member.__dict__[STATE].owner is not state.owner
     if is_outsider and state.owner is not None:
-        state.owner.strays.append((entity, backref, member))
+        state.owner.strays[id(member)] = (entity, backref, member)
     if state.owner is not None:
         state.owner.note(entity)
     if backref.name not in entity.__dict__ and (state.row is not None or state.was_reset):
@@ -255,9 +328,7 @@ def _gain(entity: Entity, backref: Backref, member: Entity) -> None:
             unlink(replaced, backref.inverse, (state.key,))
     else:
         members = getattr(entity, backref.name)
-        if id(member) not in members.listener.present:
-            members.listener.present.add(id(member))
-            list.append(members, member)
+        members.listener.join(members, member)
 
 
 def _lose(entity: Entity, backref: Backref, member: Entity) -> None:
@@ -266,10 +337,8 @@ def _lose(entity: Entity, backref: Backref, member: Entity) -> None:
         owner.note(entity)
     if value is member:
         entity.__dict__[backref.name] = None
-    elif isinstance(value, EntityList) and id(member) in (present := cast(Members, value.listener).present):
-        present.remove(id(member))
-        # Members mostly leave from one end or the other, and a search from the front finds only one quickly.
-        list.__delitem__(value, -1 if list.__getitem__(value, -1) is member else value.index(member))
+    elif isinstance(value, EntityList):
+        cast(Members, value.listener).leave(value, member)
 
 
 def unlink(entity: Entity, name: str, keys: Container[str]) -> None:
@@ -290,8 +359,8 @@ def _link(entity: Entity, name: str, target: Entity) -> None:
     relationship = entity.__dict__[STATE].mapper.attributes[name]
     if relationship.shape == "one":
         assign_relationship(entity, relationship, target)
-    elif target not in (value := forward_value(entity, relationship)):
-        value.append(target)
+    elif not refers_to(entity, name, key_of(target)):  # a named one does already, or it is not admitted
+        forward_value(entity, relationship).append(target)
 
 
 def _admit_members(entity: Entity, backref: Backref, given: Iterable[Any]) -> list[Entity]:
@@ -326,10 +395,20 @@ def assign_backref(entity: Entity, backref: Backref, value: Any) -> None:
 class Targets:
     """Listens to the collection of a relationship."""
 
-    __slots__ = ("entity", "relationship")
+    __slots__ = ("_counts", "entity", "relationship")
 
     def __init__(self, entity: Entity, relationship: Relationship) -> None:
         self.entity, self.relationship = entity, relationship
+        self._counts: Counter[str] | None = None
+
+    def counts(self, collection: Any) -> Counter[str]:
+        """How often the collection has each key."""
+        if self._counts is None:
+            self._counts = Counter(map(key_of, collection.targets()))
+        return self._counts
+
+    def recount(self) -> None:
+        self._counts = None
 
     def admit(self, collection: Any, targets: Iterable[Any]) -> list[Any]:
         if held(self.entity, self.relationship.name) is not collection:
@@ -342,9 +421,10 @@ class Targets:
 
     def changed(self, collection: Any, added: Sequence[Any], removed: Sequence[Any]) -> None:
         collection.holds_refs |= any(type(target) is Ref for target in added)
-        if removed:  # a target may be in the collection more than once
-            remaining = set(map(key_of, collection.targets()))
-            removed = [target for target in removed if key_of(target) not in remaining]
+        if self._counts is not None:
+            self._counts.update(map(key_of, added))
+            self._counts.subtract(map(key_of, removed))
+        removed = [target for target in removed if self.counts(collection)[key_of(target)] <= 0]
         _relinked(self.entity, self.relationship, added, removed)
 
     def resolve(self) -> None:
@@ -356,29 +436,46 @@ class Targets:
 class Members:
     """Listens to the list of a backref, in which each entity is once."""
 
-    __slots__ = ("backref", "entity", "present")
+    __slots__ = ("_next_rank", "_ranks", "backref", "entity")
 
     def __init__(self, entity: Entity, backref: Backref, members: Iterable[Entity]) -> None:
         self.entity, self.backref = entity, backref
-        self.present = set(map(id, members))
+        self._rank(members)
+
+    def _rank(self, members: Iterable[Entity]) -> None:
+        """Ranks rise along the list, unless it was since reordered, so a member is found by bisection."""
+        self._next_rank = count()
+        self._ranks = dict(zip(map(id, members), self._next_rank, strict=False))
+
+    def join(self, collection: EntityList, member: Entity) -> None:
+        if id(member) not in self._ranks:
+            self._ranks[id(member)] = next(self._next_rank)
+            list.append(collection, member)
+
+    def leave(self, collection: EntityList, member: Entity) -> None:
+        if (rank := self._ranks.get(id(member))) is not None:
+            place = bisect_left(collection, rank, key=lambda each: self._ranks[id(each)])
+            if place == len(collection) or collection[place] is not member:
+                self._rank(collection)
+                place = self._ranks[id(member)]
+            del self._ranks[id(member)]
+            list.__delitem__(collection, place)
 
     def admit(self, collection: Any, targets: Iterable[Any]) -> list[Any]:
         return _admit_members(self.entity, self.backref, targets)
 
     def changed(self, collection: Any, added: Sequence[Any], removed: Sequence[Any]) -> None:
-        self.present.difference_update(map(id, removed))
-        self.present.update(map(id, added))
-        if len(self.present) < len(collection):
-            list.__setitem__(
-                collection, slice(None), {id(each): each for each in collection.targets()}.values()
-            )
-            self.present = set(map(id, collection.targets()))
         for member in removed:
-            if id(member) not in self.present:
+            del self._ranks[id(member)]
+        self._ranks.update(zip(map(id, added), self._next_rank, strict=False))
+        if len(self._ranks) < len(collection):
+            list.__setitem__(collection, slice(None), {id(each): each for each in collection}.values())
+            self._rank(collection)
+        for member in removed:
+            if id(member) not in self._ranks:
                 unlink(member, self.backref.inverse, (key_of(self.entity),))
-        if self.backref.relationship.shape != "named":
-            for member in added:
-                _link(member, self.backref.inverse, self.entity)
+        for member in added:
+            _link(member, self.backref.inverse, self.entity)
 
     def resolve(self) -> None:
         """It never holds Refs."""

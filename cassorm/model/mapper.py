@@ -128,14 +128,20 @@ class Mapper:
         ]
 
     @cached_property
+    def other_sides(self) -> dict[str, list[Backref]]:
+        return {
+            link.name: [each for target in link.target.family.values() for each in target.backrefs_to(link)]
+            for link in self.relationships
+        }
+
+    @cached_property
     def indexes(self) -> list[IndexSpec]:
         declared = list(self.declared_indexes)
         for relationship in self.relationships:
             column = (relationship.name,)
             if any(
                 all(index.columns[:1] != column for index in backref.source.declared_indexes)
-                for target in relationship.target.family.values()
-                for backref in target.backrefs_to(relationship)
+                for backref in relationship.backrefs
             ):
                 declared.append(DeclaredIndex(f"ix_{relationship.name}", column))
         return list({index.name: index_spec(self, index) for index in declared}.values())
@@ -204,7 +210,7 @@ def _try_configuring(roots: list[Mapper]) -> list[str]:
             mapper.configured = True
             for backref in mapper.backrefs:  # it may call for one more index
                 for source in backref.source.descendants():
-                    source._forget("indexes", "layout")
+                    source._forget("other_sides", "indexes", "layout")
     return list(dict.fromkeys(faults))
 
 

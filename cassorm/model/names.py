@@ -40,9 +40,16 @@ class Scope:
         beside = [other for other in everywhere if other.__mapper__.scope._place == self._place]
         later = [other for other in reversed(beside) if other.__mapper__.scope.serial > self.serial]
         module = sys.modules.get(cls.__module__)
+        mixins = [sys.modules.get(base.__module__) for base in cls.__mro__ if not hasattr(base, "__mapper__")]
         return {
             "Mapped": Mapped,
             **{other.__name__: other for other in everywhere},
+            **{
+                name: value
+                for home in mixins
+                for name, value in getattr(home, "__dict__", {}).items()
+                if _may_be_type(value)
+            },
             **self._globals,
             **(vars(module) if module else {}),
             **({other.__name__: other for other in later} if self._place[1] else {}),

@@ -70,7 +70,8 @@ def declarer_of(mapper: Mapper, name: str) -> Mapper:
         field = attrs.fields_dict(each.cls).get(name)
         if field is not None and not field.inherited:  # type: ignore[attr-defined]
             return each
-    return mapper  # it comes from an attrs class that is no entity
+    # It comes from an attrs class that is no entity, and belongs to the first entity class to mix that in.
+    return next(each for each in [*reversed(mapper.ancestors), mapper] if name in attrs.fields_dict(each.cls))
 
 
 def _attribute(mapper: Mapper, field: attrs.Attribute[Any], namespace: dict[str, Any]) -> Attribute:

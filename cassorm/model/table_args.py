@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -31,8 +32,7 @@ def resolve_table_args(mapper: Mapper, faults: list[str]) -> None:
                 indexes[f"ix_{field.name}"] = DeclaredIndex(f"ix_{field.name}", (field.name,))
             if getattr(said, "unique", False):
                 uniques.append(DeclaredUnique(f"{home.name}.{field.name}", (field.name,), home.type_name))
-        items = vars(home.cls).get("__table_args__", ())
-        for item in items if isinstance(items, tuple | list) else [items]:
+        for item in _table_args(home):
             try:
                 if isinstance(item, Index):
                     index = _index(mapper, item)
@@ -50,6 +50,14 @@ def resolve_table_args(mapper: Mapper, faults: list[str]) -> None:
             except ValueError as error:
                 faults.append(f"{home.name}.__table_args__: {error}")
     mapper.declared_indexes, mapper.declared_uniques = list(indexes.values()), uniques
+
+
+def _table_args(mapper: Mapper) -> Iterator[Any]:
+    """Those of the class itself, and of the mixins that no base entity class has."""
+    inherited = {base for ancestor in mapper.ancestors for base in ancestor.cls.__mro__}
+    for base in mapper.cls.__mro__:
+        items = () if base in inherited else vars(base).get("__table_args__", ())
+        yield from items if isinstance(items, tuple | list) else [items]
 
 
 def _index(mapper: Mapper, item: Index) -> DeclaredIndex:

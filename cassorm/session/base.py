@@ -153,6 +153,11 @@ class SessionBase(events.Listenable):
             try:
                 steps = flushing.commit(work, *arguments)
                 yield from observed(self._database, steps, "commit", describe_commit, work)
+            except GeneratorExit:  # wherever it is interrupted, a commit leaves the session rolled back
+                if work.epoch == epoch:
+                    work.rollback()
+                    work.failed = True
+                raise
             finally:
                 if work.epoch != epoch:
                     self._transactions.clear()

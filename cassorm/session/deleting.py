@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from sqlalchemy.exc import InvalidRequestError
 
@@ -20,14 +20,6 @@ from cassorm.values import order_key
 
 if TYPE_CHECKING:
     from cassorm.session.work import UnitOfWork
-
-
-class Orphan(NamedTuple):
-    """Deleted for having lost its parent. Until the next explicit flush, a new parent brings it back."""
-
-    entity: Entity
-    relationship: Relationship
-    is_target: bool  # of the relationship; if not, it is the one that has it
 
 
 def delete_all(work: UnitOfWork, entities: Sequence[Entity]) -> Steps[None]:
@@ -57,10 +49,18 @@ def _cascade(work: UnitOfWork, entities: Iterable[Entity]) -> Steps[list[Entity]
         entities = []
         for mapper, group in _by_mapper(level.values()).items():
             yield from work.fetch(mapper, [state.key for state in map(state_of, group) if state.expired])
+            keys = {state_of(each).key for each in group}
             for link in mapper.links:
                 if "delete" in link.cascades:
-                    entities += yield from work.load_related(group, link.name)
+                    related = yield from work.load_related(group, link.name)
+                    if isinstance(link, Backref):  # a list from an earlier transaction may be out of date
+                        related = [each for each in related if _has_parent(each, link, keys)]
+                    entities += related
     return [each for each in doomed.values() if state_of(each).owner is work]
+
+
+def _has_parent(member: Entity, backref: Backref, keys: set[str]) -> bool:
+    return not keys.isdisjoint(links.target_keys(member, backref.relationship))
 
 
 def follow_changes(work: UnitOfWork, final: bool) -> Steps[None]:
@@ -69,13 +69,14 @@ def follow_changes(work: UnitOfWork, final: bool) -> Steps[None]:
     for twin in twins:
         work.attach(twin)
     work.encode_changes()
-    while work.unsettled or work.dropped or (final and work.orphans):
-        if work.orphans:
-            _restore_adopted(work)
+    while work.unsettled or work.dropped or work.adoptions or (final and work.orphans):
+        _restore_adopted(work)
+        yield from end_rival_references(work)
         yield from _delete_orphans(work)
         settling = dict(work.unsettled)
         if final:
             settling |= {key: work.changed[key] for key in work.orphans if key in work.changed}
+            work.unsettled |= settling  # in case the reads below are interrupted
             work.orphans.clear()
         deleted = [
             each for key, each in settling.items() if state_of(each).deleted and key not in work.orphans
@@ -86,59 +87,87 @@ def follow_changes(work: UnitOfWork, final: bool) -> Steps[None]:
         work.encode_changes()
 
 
+def end_rival_references(work: UnitOfWork) -> Steps[None]:
+    """Of those that refer to one entity through a one-to-one relationship, the last to do so stays."""
+    takers: dict[Backref, dict[str, Entity]] = {}
+    for (name, key), entity in work.takeovers.items():
+        if _is_live(work, entity) and links.refers_to(entity, name, key):
+            for backref in state_of(entity).mapper.other_sides[name]:
+                if backref.scalar:
+                    takers.setdefault(backref, {})[key] = entity
+    for backref, wanted in takers.items():
+        rows = yield from referrers(work, backref.source, backref.inverse, list(wanted))
+        lost = [
+            (row, key)
+            for row in rows
+            for key in backref.relationship.keys_in(row)
+            if key in wanted and state_of(wanted[key]).key != row.key
+        ]
+        targets = yield from work.fetch(backref.mapper, [key for _, key in lost])
+        for (_, key), rival in zip(
+            lost, work.entities(backref.source, [row for row, _ in lost]), strict=True
+        ):
+            if key in targets and state_of(targets[key]).mapper is backref.mapper:
+                links.unlink(rival, backref.inverse, (key,))
+    work.takeovers.clear()
+    work.encode_changes()
+
+
+def _is_live(work: UnitOfWork, entity: Entity) -> bool:
+    return (state := state_of(entity)).owner is work and not state.deleted
+
+
 def _delete_orphans(work: UnitOfWork) -> Steps[None]:
-    orphans: list[Orphan] = []
-    targets: dict[Relationship, list[str]] = {}
-    for entity, relationship, key in work.dropped:
-        if "delete-orphan" in relationship.cascades and not _is_held(work, relationship, key):
-            targets.setdefault(relationship, []).append(key)
+    orphans: list[Entity] = []
+    dropped = [reference for reference in work.dropped if state_of(reference[0]).owner is work]
+    children: dict[Relationship, list[str]] = {}
+    for entity, relationship, key in dropped:
+        if "delete-orphan" in relationship.cascades:
+            work.former_parents.setdefault((relationship.name, key), {})[id(entity)] = entity
+            children.setdefault(relationship, []).append(key)
         if _needs_parent(relationship) and not links.target_keys(entity, relationship):
-            orphans.append(Orphan(entity, relationship, False))
-    for relationship, keys in targets.items():
-        found = yield from work.fetch(relationship.target, keys)
-        orphans += [Orphan(entity, relationship, True) for entity in found.values()]
-    roots = {id(orphan.entity): orphan for orphan in orphans}
-    for entity in (yield from _cascade(work, [orphan.entity for orphan in orphans])):
+            orphans.append(entity)
+    for relationship, keys in children.items():
+        unheld = [key for key in keys if not _is_held(work, relationship, key)]
+        orphans += (yield from work.fetch(relationship.target, unheld)).values()
+    for entity in (yield from _cascade(work, orphans)):
         work.set_deleted(entity, True)
-        work.orphans[state_of(entity).key] = roots.get(id(entity), _CASCADED)
+        work.orphans[state_of(entity).key] = entity
     work.dropped.clear()
 
 
-_CASCADED = Orphan(None, None, False)  # type: ignore[arg-type]
-
-
 def _is_held(work: UnitOfWork, relationship: Relationship, key: str) -> bool:
-    owners = declarer_of(relationship.mapper, relationship.name)
-    return any(work.pending_rows.having(owners, relationship.name, [order_key(key)]))
+    """A parent that took its child back may be unchanged, and so have no pending row."""
+    name = relationship.name
+    return any(
+        _is_live(work, parent) and links.refers_to(parent, name, key)
+        for parent in work.former_parents[name, key].values()
+    ) or any(work.pending_rows.having(declarer_of(relationship.mapper, name), name, [order_key(key)]))
 
 
 def _needs_parent(relationship: Relationship) -> bool:
-    return any(
-        "delete-orphan" in backref.cascades
-        for target in relationship.target.family.values()
-        for backref in target.backrefs_to(relationship)
-    )
+    return any("delete-orphan" in backref.cascades for backref in relationship.backrefs)
 
 
 def _restore_adopted(work: UnitOfWork) -> None:
-    adopted = []
-    for key, entity in work.unsettled.items():
-        orphan = work.orphans.get(key, _CASCADED)
-        if (
-            orphan is not _CASCADED
-            and not orphan.is_target
-            and links.target_keys(entity, orphan.relationship)
-        ):
-            adopted.append(entity)
-        elif not state_of(entity).deleted:
-            for relationship in state_of(entity).mapper.relationships:
-                if "delete-orphan" in relationship.cascades:
-                    found = [work.orphans.get(target) for target in links.target_keys(entity, relationship)]
-                    adopted += [orphan.entity for orphan in found if orphan and orphan.is_target]
+    """The parent of an adopted orphan may itself be one that is adopted later in the list."""
+    adoptions, work.adoptions = work.adoptions, []
+    waiting_for: dict[str, list[Entity]] = {}
+    adopted: list[Entity] = []
+    for entity, relationship, key in adoptions:
+        state = state_of(entity)
+        if state.owner is not work or not links.refers_to(entity, relationship.name, key):
+            continue
+        pairs = [(state.key, key)] if "delete" in relationship.cascades else []
+        if any("delete" in backref.cascades for backref in relationship.backrefs):
+            pairs.append((key, state.key))
+        for parent, child in pairs:
+            if child in work.orphans:
+                is_deleted = work.drafts.get(parent, True) is None
+                (waiting_for.setdefault(parent, []) if is_deleted else adopted).append(work.orphans[child])
     for entity in adopted:
-        if work.orphans.pop(state_of(entity).key, None):
-            work.set_deleted(entity, False)
-            adopted += links.neighbours(entity, "delete")
+        work.undelete(entity)
+        adopted += waiting_for.pop(state_of(entity).key, ())
     work.encode_changes()
 
 

@@ -32,6 +32,7 @@ def flush(work: UnitOfWork) -> Steps[None]:
     yield from _judge(work)
     yield from _read_ahead(work)
     work.unchecked.clear()
+    work.lost_new = False
 
 
 def _announce(work: UnitOfWork) -> Steps[None]:
@@ -67,7 +68,7 @@ def _judge(work: UnitOfWork) -> Steps[None]:
         state = state_of(twin)
         rival = work.states[state.key]
         raise id_taken(state.mapper.layout, Row(state.key, type=rival.mapper.type_name))
-    for entity in list(work.unchecked.values()):
+    for entity in list((work.changed if work.lost_new else work.unchecked).values()):
         state = entity.__dict__[STATE]
         if not state.deleted:
             check_complete(state, state.draft)
@@ -76,8 +77,8 @@ def _judge(work: UnitOfWork) -> Steps[None]:
                 _apply_onupdate(entity, state, state.row, state.draft)
     work.encode_changes()
     _check_size(work)
-    strays, work.strays = work.strays, []
-    for owner, backref, member in strays:
+    strays, work.strays = work.strays, {}
+    for owner, backref, member in strays.values():
         state = state_of(member)
         if (
             state.owner is None
@@ -103,11 +104,14 @@ def _check_size(work: UnitOfWork) -> None:
 def _check_targets(work: UnitOfWork, entity: Entity, state: State) -> None:
     """Refuse to store a new reference to an entity that will not be there."""
     for relationship in state.mapper.relationships:
+        stored: set[str] | None = None
         for target in links.targets_in(links.held(entity, relationship.name)):
             other = work.states.get(target.key) if type(target) is Ref else target.__dict__[STATE]
             if other is None or not (other.deleted or (other.row is None and other.owner is not work)):
                 continue
-            if state.row is not None and other.key in relationship.keys_in(state.row):
+            if stored is None:
+                stored = set(relationship.keys_in(state.row) if state.row else ())
+            if other.key in stored:
                 continue
             if not other.deleted:
                 problem, remedy = "is neither stored nor in this session", "Add it"
@@ -164,7 +168,9 @@ def _read_ahead(work: UnitOfWork) -> Steps[None]:
         if state.key in found:
             raise id_taken(state.mapper.layout, found[state.key])
     for claim, (constraint, key) in wanted.items():
-        holder = found[claim].owner if claim in found else None
+        # A claim of an unbuilt constraint may be stale. The commit looks into that.
+        built = work.database.client.catalog.built(work.states[key].mapper.type_name)
+        holder = found[claim].owner if claim in found and constraint.id in built else None
         if holder != key and keeps(holder, constraint, claim):
             raise value_taken(constraint.name, holder)
 
@@ -198,6 +204,9 @@ def commit(work: UnitOfWork, claims: Sequence[ClaimChange] = (), hold: float | N
     for entity in entities.values():
         if (state := entity.__dict__[STATE]).deleted:
             work.detach(entity, state)
+            state.deleted = state.row is not None  # one that was never stored may be added again
+        else:
+            links.depart(entity)
     work.failed = False
     work.end_transaction(expire=work.expire_on_commit)
 

@@ -20,7 +20,7 @@ from cassorm.session.watching import release_values
 from cassorm.store.requests import Row
 
 MAX_SIBLINGS = 1000
-_FEW_WATCHED = 32
+_FEW_WATCHED = 8
 
 
 class _Before(NamedTuple):
@@ -51,11 +51,18 @@ class IdentityMap:
         self.pending_rows = Drafts()
         self.guarded: dict[str, Entity] = {}
         self.twins: list[Entity] = []  # new, with the id of another entity of this session
-        self.strays: list[tuple[Entity, Backref, Entity]] = []  # owner, backref, member outside the session
+        self.strays: dict[int, tuple[Entity, Backref, Entity]] = {}  # owner, backref, member outside
         self.dropped: list[tuple[Entity, Relationship, str]] = []
+        self.orphans: dict[str, Entity] = {}  # deleted, but until an explicit flush a parent brings them back
+        self.adoptions: list[tuple[Entity, Relationship, str]] = []  # references made while there are orphans
+        self.takeovers: dict[tuple[str, str], Entity] = {}  # by one-to-one relationship and target: the last
+        self._awaited: dict[
+            str, list[Entity]
+        ] = {}  # by a key that is not in memory: who began to refer to it
         self.unsettled: dict[str, Entity] = {}  # changed since the last autoflush
         self.unchecked: dict[str, Entity] = {}  # changed since the last explicit flush
         self.announced: dict[State, Row | None] = {}  # the drafts that listeners know; None: deleted
+        self.lost_new = False  # a new entity was expunged, so what was checked may refer to nothing
         self.undo: list[dict[State, _Before]] = [{}]  # one level for each savepoint
         self._touched: dict[str, Entity] = {}
         self._held: dict[str, Entity] = {}
@@ -123,6 +130,7 @@ class IdentityMap:
             self.detach(entity, state)
             return None
         if overwrite or state.expired or state.row is None or edition_of(row) != edition_of(state.row):
+            self.before_revert(entity, state, row, state.mapper.relationships)
             expiry.reset(entity, state, row)
         else:
             links.unload_all(entity, state)
@@ -139,8 +147,7 @@ class IdentityMap:
         if state.deleted and state.owner is None:
             raise InvalidRequestError(f"{_name(state)} has been deleted. Use merge() to store it anew.")
         if state.owner is self and state.deleted:
-            self.set_deleted(entity, False)
-            links.rejoin_backrefs(entity)
+            self.undelete(entity)
         waiting, seen = [entity], {state}
         for each in waiting:
             self.attach(each)
@@ -160,6 +167,7 @@ class IdentityMap:
             )
         rival_state = self.states.get(state.key)
         rival = None if rival_state is None else rival_state()
+        stored = state.row
         self.note(entity)
         if (
             rival is not None
@@ -171,6 +179,10 @@ class IdentityMap:
         state.owner, state.epoch, state.siblings = self, -1, None
         self.states[state.key] = state
         self._touched[state.key] = entity
+        links.announce(entity, state, stored)
+        for member in self._awaited.pop(state.key, ()):
+            if (other := state_of(member)).owner is self and not other.deleted:
+                links.rejoin_backrefs(member)
 
     def _make_way(self, rival: Entity, rival_state: State, entity: Entity, state: State) -> bool:
         """Let a new entity take the id of one that is deleted, or that may be by now."""
@@ -182,6 +194,8 @@ class IdentityMap:
                     f"{_name(state)} takes the id of a deleted {rival_state.mapper.name}. Commit the "
                     "delete first."
                 )
+            links.withdraw_from_backrefs([rival])
+            self.orphans.pop(state.key, None)
             links.drop_draft(entity, state)
             state.row, state.trusted = rival_state.row, rival_state.trusted  # the two become one change
         elif rival_state.epoch == self.epoch or self.has_changes(rival, rival_state):
@@ -208,6 +222,34 @@ class IdentityMap:
         state.deleted = deleted
         self._touched[state.key] = entity
         self._file(entity, state)
+
+    def undelete(self, entity: Entity) -> None:
+        """Take back a delete, and those that it cascaded to."""
+        waiting = [entity]
+        for each in waiting:
+            if (state := state_of(each)).owner is self and state.deleted:
+                self.orphans.pop(state.key, None)
+                self.set_deleted(each, False)
+                links.rejoin_backrefs(each)
+                waiting += links.neighbours(each, "delete")
+
+    def linked(self, entity: Entity, relationship: Relationship, key: str, in_memory: bool) -> None:
+        """Hear that one of the session's entities has begun to refer to a key."""
+        if self.orphans:
+            self.adoptions.append((entity, relationship, key))
+        if backrefs := relationship.backrefs:
+            if not in_memory:
+                self._awaited.setdefault(key, []).append(entity)
+            if any(backref.scalar for backref in backrefs):
+                self.takeovers[relationship.name, key] = entity
+
+    def before_revert(
+        self, entity: Entity, state: State, row: Row, relationships: Sequence[Relationship]
+    ) -> None:
+        """Call before relationships take their values from a row, and not by assignment."""
+        links.realign(entity, state, row, relationships)
+        if self.orphans:
+            self.adoptions += [(entity, each, key) for each in relationships for key in each.keys_in(row)]
 
     def has_changes(self, entity: Entity, state: State) -> bool:
         if state.key in self._touched or state.key in self.watched:
@@ -264,6 +306,8 @@ class IdentityMap:
 
     def expire(self, entity: Entity, state: State) -> None:
         self.note(entity)
+        assert state.row is not None
+        self.before_revert(entity, state, state.row, state.mapper.relationships)
         expiry.expire(entity, state)
         self._file(entity, state)
 
@@ -277,6 +321,7 @@ class IdentityMap:
 
     def detach_all(self) -> None:
         """Entities keep their values and their changes, but for a delete that was never stored."""
+        links.hold_together([each for each in self.possibly_changed() if state_of(each).row is None])
         for entity in self.changed.values():
             entity.__dict__[STATE].deleted = False
         for state in list(self.states.values()):
@@ -289,6 +334,7 @@ class IdentityMap:
         """Unlike an entity that made way for a new one, this does not come back with a rollback."""
         self.detach(entity, state)
         state.deleted = False
+        self.lost_new |= state.row is None
         for level in self.undo:
             level.pop(state, None)
 
@@ -319,12 +365,19 @@ class IdentityMap:
             state = entity.__dict__[STATE]
             if state not in self.undo[-1] and self.differs(entity, state.draft):
                 self.note(entity)
+        leaving = {
+            state: before.entity
+            for state, before in self.undo[-1].items()
+            if not before.attached and before.row is None
+        }
+        links.hold_together([entity for state, entity in leaving.items() if state.owner is self])
         level, self.undo[-1] = self.undo[-1], {}
         self.twins = [twin for twin in self.twins if twin.__dict__[STATE] not in level]
         self.dropped = [reference for reference in self.dropped if reference[0].__dict__[STATE] not in level]
-        for state, before in level.items():
-            if not before.attached and before.row is None and state.owner is self:
-                self.detach(before.entity, state)
+        for state, entity in leaving.items():
+            if state.owner is self:
+                self.detach(entity, state)
+            if state.owner is None:
                 state.row, state.deleted = None, False
         for state, before in level.items():
             if (before.attached or before.row is not None) and self._may_restore(state):
@@ -334,6 +387,7 @@ class IdentityMap:
                 draft = before.draft if before.attached and len(self.undo) > 1 else before.row
                 assert draft is not None
                 expiry.reset(before.entity, state, draft)
+                state.arrivals = None
                 self._file(before.entity, state)
 
     def _may_restore(self, state: State) -> bool:

@@ -35,8 +35,7 @@ def merge(work: UnitOfWork, entity: Entity) -> Steps[Entity]:
     if state_of(entity).owner is work:
         return entity
     work.active = True
-    sources = [each for each in reachable(entity, "merge") if state_of(each).owner is not work]
-    sources = [each for each in sources if each is entity or not state_of(each).deleted]
+    sources, unspoken = _sources(work, entity)
     by_mapper: dict[Any, list[str]] = {}
     for state in map(state_of, sources):
         by_mapper.setdefault(state.mapper, []).append(state.key)
@@ -46,21 +45,41 @@ def merge(work: UnitOfWork, entity: Entity) -> Steps[Entity]:
     for source in sources:
         _check_version(source, own.get(key_of(source)))
     sources = [each for each in sources if not state_of(each).expired]
-    backrefs = dict.fromkeys(
-        link.name for each in sources for link in state_of(each).mapper.backrefs if link.name in vars(each)
-    )
-    for name in backrefs:
-        yield from work.load_related(
-            [own[key_of(each)] for each in sources if name in vars(each) and key_of(each) in own], name
-        )
+    replaced: dict[str, list[Entity]] = {}
+    for source in sources:
+        for link in (state := state_of(source)).mapper.backrefs:
+            if link.name in vars(source) and (state, link.name) not in unspoken and state.key in own:
+                replaced.setdefault(link.name, []).append(own[state.key])
+    for name, owners in replaced.items():
+        yield from work.load_related(owners, name)
     with work.atomic():
         for source in sources:
             own[key_of(source)] = _copy_values(source, own.get(key_of(source)))
         for source in sources:
             work.attach(own[key_of(source)])
         for source in sources:
-            _copy_links(source, own)
+            _copy_links(source, own, unspoken)
     return own[key_of(entity)]
+
+
+def _sources(work: UnitOfWork, entity: Entity) -> tuple[list[Entity], set[tuple[State, str]]]:
+    """What a merge cascades to, and the backrefs that only lead back the way it came.
+
+    Those say nothing: `User(team=Team(id="core"))` does not mean that the team has no other members.
+    """
+    sources, seen, unspoken = [entity], {state_of(entity)}, set[tuple[State, str]]()
+    for source in sources:
+        state = state_of(source)
+        for link in state.mapper.links:
+            if "merge" not in link.cascades or (state, link.name) in unspoken:
+                continue
+            for target in links.linked_by(source, link):
+                if (other := state_of(target)) not in seen and other.owner is not work and not other.deleted:
+                    seen.add(other)
+                    sources.append(target)
+                    if isinstance(link, Relationship):
+                        unspoken.update((other, each.name) for each in other.mapper.backrefs_to(link))
+    return sources, unspoken
 
 
 def _check_version(source: Entity, target: Entity | None) -> None:
@@ -88,23 +107,22 @@ def _copy_values(source: Entity, target: Entity | None) -> Entity:
     return target
 
 
-def _copy_links(source: Entity, own: dict[str, Entity]) -> None:
+def _copy_links(source: Entity, own: dict[str, Entity], unspoken: set[tuple[State, str]]) -> None:
     state = state_of(source)
     target = own[state.key]
 
     def counterpart(other: Any) -> Any:
         if type(other) is Ref:
             return other
-        return own.get(key_of(other)) or (
-            other if state_of(other).owner is state_of(target).owner else Ref(type(other), key_of(other))
-        )
+        is_own = state_of(other).owner is state_of(target).owner
+        return own.get(key_of(other), other if is_own else Ref(type(other), key_of(other)))
 
     for link in state.mapper.links:
         if isinstance(link, Relationship):
             if links.held(source, link.name, link) is link and state.draft is None:
                 continue  # never given, so it says nothing
             value = links.forward_value(source, link)
-        elif link.name in vars(source) and "merge" in link.cascades:
+        elif link.name in vars(source) and "merge" in link.cascades and (state, link.name) not in unspoken:
             value = vars(source)[link.name]
         else:
             continue
@@ -145,6 +163,9 @@ def expire(work: UnitOfWork, entity: Entity, names: Iterable[str] | None) -> Non
     persistent_state(work, entity, names or ())
     if names is not None:
         work.note(entity)
+        reverted = [each for each in state.mapper.relationships if each.name in names]
+        assert state.row is not None
+        work.before_revert(entity, state, state.row, reverted)
         for name in names:
             expiry.revert(entity, state, state.mapper.attributes[name])
         work.touch(entity)

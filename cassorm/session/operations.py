@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, Self, TypeVar
 
 from sqlalchemy import Result, TextClause, TextualSelect
+from sqlalchemy.exc import ArgumentError
 
 from cassorm.exc import UnsupportedQuery
 from cassorm.model.entity import Entity
@@ -37,6 +39,29 @@ def refuse_keywords(method: str, keywords: Mapping[str, Any]) -> None:
 
 
 class Operations(SessionBase):
+    def _take_keywords(self, autoflush: bool, autocommit: bool, future: bool) -> None:
+        if autocommit or not future:
+            raise ArgumentError("As in SQLAlchemy 2, `autocommit` is always False and `future` always True.")
+        self.autoflush = autoflush
+
+    @property
+    def autoflush(self) -> bool:
+        """Whether a select first takes in the session's latest changes."""
+        return self._work.autoflushes
+
+    @autoflush.setter
+    def autoflush(self, autoflush: bool) -> None:
+        self._work.autoflushes = autoflush
+
+    @property
+    @contextlib.contextmanager
+    def no_autoflush(self) -> Iterator[Self]:
+        before, self.autoflush = self.autoflush, False
+        try:
+            yield self
+        finally:
+            self.autoflush = before
+
     def _get_steps(
         self,
         cls: type[E],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import TracebackType
-from typing import Any, Self, TypeVar, TypeVarTuple, overload
+from typing import Any, Literal, Self, TypeVar, TypeVarTuple, overload
 
 from sqlalchemy import Engine, Executable, Result, ScalarResult
 from sqlalchemy.sql.selectable import TypedReturnsRows
@@ -40,9 +40,14 @@ class Session(Operations):
         isolation_level: str | None = None,
         expire_on_commit: bool = False,
         info: dict[Any, Any] | None = None,
+        autoflush: bool = True,
+        autocommit: Literal[False] = False,
+        future: Literal[True] = True,
     ) -> None:
         super().__init__(bind, True, usecase, isolation_level, expire_on_commit, info)
         self.bind = bind
+        if autocommit or not (autoflush and future):
+            self._take_keywords(autoflush, autocommit, future)
         self._run = self._database.run
 
     @property

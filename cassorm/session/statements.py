@@ -137,7 +137,7 @@ def _prepare(
 ) -> Steps[tuple[Selection, Projection]]:
     if params and not isinstance(params, Mapping):
         raise exc.ArgumentError("A select takes one dict of parameters. Run it once for each, or use in_().")
-    if options.get("autoflush", True):
+    if options.get("autoflush", work.autoflushes):
         yield from work.autoflush()
     selection = Selection(statement, params or {})
     projection = Projection(work, selection.mapper, selection.outputs, selection.options)

@@ -6,26 +6,35 @@ import gc
 import sys
 from enum import Enum
 from typing import Any
+from uuid import UUID
+
+import attrs
 
 from cassorm.model.entity import Entity
 from cassorm.model.state import State
 
 
-def _most_references(values: dict[str, Any], name: str) -> int:
-    """The greatest reference count among a value and its parts that could change."""
-    most, waiting = 0, [values[name]]
+@attrs.frozen
+class _Frozen:
+    pass
+
+
+def _is_shared(values: dict[str, Any], name: str, unshared: int) -> bool:
+    """Whether someone else could change the value, or a part of it, in place."""
+    waiting = [(values[name], False)]
     while waiting:
-        part = waiting.pop()
-        most = max(most, sys.getrefcount(part))
-        waiting += [
-            inner
-            for inner in gc.get_referents(part)
-            if (gc.is_tracked(inner) or type(inner) is dict) and not isinstance(inner, type | Enum)
-        ]
-    return most
+        part, shared = waiting.pop()
+        if (gc.is_tracked(part) or type(part) is dict) and not isinstance(part, type | Enum | UUID):
+            shared = shared or sys.getrefcount(part) > unshared
+            is_frozen = type(part) in (tuple, frozenset) or type(part).__setattr__ is _Frozen.__setattr__
+            if shared and not is_frozen:
+                return True
+            waiting += [(inner, shared) for inner in gc.get_referents(part)]
+    return False
 
 
-_UNSHARED = _most_references({"probe": []}, "probe")  # how a call counts differs between Pythons
+# How a call counts references differs between Pythons.
+_UNSHARED = next(count for count in range(10) if not _is_shared({"probe": []}, "probe", count))
 
 
 def release_values(entity: Entity, state: State) -> bool:
@@ -36,8 +45,8 @@ def release_values(entity: Entity, state: State) -> bool:
     values, released = entity.__dict__, True
     for attribute in state.mapper.mutables:
         if values.get(attribute.name) is not None:
-            if _most_references(values, attribute.name) <= _UNSHARED:
-                del values[attribute.name]
-            else:
+            if _is_shared(values, attribute.name, _UNSHARED):
                 released = False
+            else:
+                del values[attribute.name]
     return released

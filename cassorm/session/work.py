@@ -40,6 +40,7 @@ class UnitOfWork(IdentityMap):
         self.expire_on_commit = expire_on_commit
         self.scans = database.options.scans
         self.serializable = isolation_level is not None and _is_serializable(isolation_level)
+        self.autoflushes = True
         self.age: int | None = None
         self.before_writing: Callable[[], Steps[None]] | None = None
         self.announcing = False  # listeners are being told of a flush
@@ -52,7 +53,7 @@ class UnitOfWork(IdentityMap):
         self.reader = RecordingReader(client) if self.serializable else Reader(client)
         self.active = False
         self.absent: list[str] = []  # keys that a guarded get did not find
-        self.orphans: dict[str, deleting.Orphan] = {}
+        self.former_parents: dict[tuple[str, str], dict[int, Entity]] = {}  # by relationship and child
         self.still_needed: list[tuple[Backref, str]] = []  # deleted keys that a required reference had
         self.claimed: dict[bytes, str] = {}
 
@@ -103,7 +104,7 @@ class UnitOfWork(IdentityMap):
     def autoflush(self) -> Steps[None]:
         self.active = True
         self.encode_changes()
-        if self.unsettled or self.dropped or self.twins:
+        if self.unsettled or self.dropped or self.twins or self.adoptions:
             yield from deleting.follow_changes(self, final=False)
 
     # Reading.
