@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from typing import Any
 
 import attrs
@@ -102,15 +103,15 @@ def waves(engine):
     """The waves of requests that are sent meanwhile, but for the catalog's periodic read."""
     database, sent = database_of(engine), []
     database.background.drain()
-    execute = database.store.execute
 
-    def recording(wave):
+    def recording(send, wave, *done):
         if requests := [request for request in wave if not isinstance(request, ReadCatalog)]:
             sent.append(requests)
-        return execute(wave)
+        return send(wave, *done)
 
-    database.store.execute = recording
+    for name in ("execute", "submit"):
+        setattr(database.store, name, functools.partial(recording, getattr(database.store, name)))
     try:
         yield sent
     finally:
-        del database.store.execute
+        del database.store.execute, database.store.submit
