@@ -20,7 +20,6 @@ from cassorm.model.attributes import Backref, Link, Relationship
 from cassorm.model.collections import EntityDict, EntityList
 from cassorm.model.expiry import revive
 from cassorm.model.state import STATE, Ref, State, key_of, touch
-from cassorm.store.requests import Row
 
 if TYPE_CHECKING:
     from cassorm.model.entity import Entity
@@ -148,7 +147,7 @@ def _parents(member: Entity) -> Iterable[tuple[Entity, Backref]]:
     state: State = member.__dict__[STATE]
     for relationship in state.mapper.relationships if not state.expired else ():
         for target in targets_in(forward_value(member, relationship)):
-            if (other := _in_memory(state, target)) is not None:
+            if (other := in_memory(state, target)) is not None:
                 for backref in other.__dict__[STATE].mapper.backrefs_to(relationship):
                     yield other, backref
 
@@ -158,61 +157,12 @@ def withdraw_from_backrefs(deleted: Sequence[Entity]) -> None:
     for member in reversed(deleted):
         for parent, backref in _parents(member):
             if not parent.__dict__[STATE].deleted:
-                _lose(parent, backref, member)
-
-
-def announce(entity: Entity, state: State, stored: Row | None) -> None:
-    """An entity has joined a session: follow up the references that it made or ended outside."""
-    for relationship in state.mapper.relationships if not state.expired else ():
-        targets = list(targets_in(forward_value(entity, relationship)))
-        if stored is not None:
-            before = set(relationship.keys_in(stored))
-            if ended := before.difference(map(key_of, targets)):
-                state.dropped = [*(state.dropped or ()), *((relationship, key) for key in ended)]
-            targets = [target for target in targets if key_of(target) not in before]
-        _tell_gained(entity, state, relationship, targets)
-
-
-def realign(entity: Entity, state: State, row: Row, relationships: Iterable[Relationship]) -> None:
-    """Relationships are about to take their values from a row: let the loaded backrefs follow."""
-    for relationship in relationships:
-        if not relationship.backrefs:
-            continue
-        before, after = set(target_keys(entity, relationship)), set(relationship.keys_in(row))
-        for key in before ^ after:
-            if (parent := _in_memory(state, Ref(relationship.target.cls, key))) is not None:
-                values = parent.__dict__
-                for backref in values[STATE].mapper.backrefs_to(relationship):
-                    if key in before:
-                        _lose(parent, backref, entity)
-                    elif backref.scalar:
-                        values.pop(backref.name, None)
-                    elif backref.name in values:
-                        _gain(parent, backref, entity)
-
-
-def hold_together(leaving: Sequence[Entity]) -> None:
-    """New entities leave a session. Those that a savepoint reset know each other only by key till now."""
-    reset = [(entity, state) for entity in leaving if (state := entity.__dict__[STATE]).was_reset]
-    for entity, state in reset:
-        state.was_reset = False
-        for relationship in state.mapper.relationships:
-            value = forward_value(entity, relationship)
-            known = [each if (own := _in_memory(state, each)) is None else own for each in targets_in(value)]
-            if isinstance(value, EntityList):
-                list.__setitem__(value, slice(None), known)
-            elif isinstance(value, EntityDict):
-                dict.update(value, zip(list(value), known, strict=True))
-            elif known:
-                keep_unloaded(entity, relationship.name, known[0])
-    for entity in leaving if reset else ():
-        if not entity.__dict__[STATE].deleted:
-            rejoin_backrefs(entity)
+                lose(parent, backref, member)
 
 
 def rejoin_backrefs(member: Entity) -> None:
     for parent, backref in _parents(member):
-        _gain(parent, backref, member)
+        gain(parent, backref, member)
 
 
 def depart(member: Entity) -> None:
@@ -264,7 +214,7 @@ def _admit(state: State, link: Link, targets: Iterable[Any]) -> list[Any]:
     wanted, admitted = link.other.cls, []
     for target in targets:
         if type(target) is Ref and (issubclass(target.cls, wanted) or issubclass(wanted, target.cls)):
-            known = _in_memory(state, target)
+            known = in_memory(state, target)
             target = known if isinstance(known, wanted) else target
         elif not isinstance(target, wanted):
             found = repr(target) if type(target) is Ref else type(target).__name__
@@ -278,7 +228,7 @@ def _admit(state: State, link: Link, targets: Iterable[Any]) -> list[Any]:
     return admitted
 
 
-def _in_memory(state: State, target: Any) -> Entity | None:
+def in_memory(state: State, target: Any) -> Entity | None:
     if type(target) is not Ref and not target.__dict__[STATE].deleted:  # else another may have its id
         return cast("Entity", target)
     known = state.owner.states.get(key_of(target)) if state.owner is not None else None
@@ -294,23 +244,23 @@ def _relinked(
         state.dropped = state.dropped or []
         state.dropped += [(relationship, key_of(target)) for target in removed]
     for target in removed:
-        if (other := _in_memory(state, target)) is not None:
+        if (other := in_memory(state, target)) is not None:
             for backref in other.__dict__[STATE].mapper.backrefs_to(relationship):
-                _lose(other, backref, entity)
-    _tell_gained(entity, state, relationship, added)
+                lose(other, backref, entity)
+    tell_gained(entity, state, relationship, added)
 
 
-def _tell_gained(entity: Entity, state: State, relationship: Relationship, targets: Sequence[Any]) -> None:
+def tell_gained(entity: Entity, state: State, relationship: Relationship, targets: Sequence[Any]) -> None:
     for target in targets:
-        other = _in_memory(state, target)
+        other = in_memory(state, target)
         if state.owner is not None:
             state.owner.linked(entity, relationship, key_of(target), other is not None)
         if other is not None and not state.deleted:
             for backref in other.__dict__[STATE].mapper.backrefs_to(relationship):
-                _gain(other, backref, entity)
+                gain(other, backref, entity)
 
 
-def _gain(entity: Entity, backref: Backref, member: Entity) -> None:
+def gain(entity: Entity, backref: Backref, member: Entity) -> None:
     state: State = entity.__dict__[STATE]
     is_outsider = state.owner is None or member.__dict__[STATE].owner is not state.owner
     if is_outsider and state.owner is not None:
@@ -331,7 +281,7 @@ def _gain(entity: Entity, backref: Backref, member: Entity) -> None:
         members.listener.join(members, member)
 
 
-def _lose(entity: Entity, backref: Backref, member: Entity) -> None:
+def lose(entity: Entity, backref: Backref, member: Entity) -> None:
     value = entity.__dict__.get(backref.name)
     if (owner := entity.__dict__[STATE].owner) is not None:
         owner.note(entity)

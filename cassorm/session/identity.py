@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy.exc import InvalidRequestError
 
-from cassorm.model import expiry, links
+from cassorm.model import expiry, links, relinking
 from cassorm.model.attributes import Backref, Relationship
 from cassorm.model.encoding import encode
 from cassorm.model.entity import Entity
@@ -179,7 +179,7 @@ class IdentityMap:
         state.owner, state.epoch, state.siblings = self, -1, None
         self.states[state.key] = state
         self._touched[state.key] = entity
-        links.announce(entity, state, stored)
+        relinking.announce(entity, state, stored)
         for member in self._awaited.pop(state.key, ()):
             if (other := state_of(member)).owner is self and not other.deleted:
                 links.rejoin_backrefs(member)
@@ -247,7 +247,7 @@ class IdentityMap:
         self, entity: Entity, state: State, row: Row, relationships: Sequence[Relationship]
     ) -> None:
         """Call before relationships take their values from a row, and not by assignment."""
-        links.realign(entity, state, row, relationships)
+        relinking.realign(entity, state, row, relationships)
         if self.orphans:
             self.adoptions += [(entity, each, key) for each in relationships for key in each.keys_in(row)]
 
@@ -321,7 +321,7 @@ class IdentityMap:
 
     def detach_all(self) -> None:
         """Entities keep their values and their changes, but for a delete that was never stored."""
-        links.hold_together([each for each in self.possibly_changed() if state_of(each).row is None])
+        relinking.hold_together([each for each in self.possibly_changed() if state_of(each).row is None])
         for entity in self.changed.values():
             entity.__dict__[STATE].deleted = False
         for state in list(self.states.values()):
@@ -370,11 +370,12 @@ class IdentityMap:
             for state, before in self.undo[-1].items()
             if not before.attached and before.row is None
         }
-        links.hold_together([entity for state, entity in leaving.items() if state.owner is self])
+        relinking.hold_together([entity for state, entity in leaving.items() if state.owner is self])
         level, self.undo[-1] = self.undo[-1], {}
         self.twins = [twin for twin in self.twins if twin.__dict__[STATE] not in level]
         self.dropped = [reference for reference in self.dropped if reference[0].__dict__[STATE] not in level]
         for state, entity in leaving.items():
+            self.strays.pop(id(entity), None)
             if state.owner is self:
                 self.detach(entity, state)
             if state.owner is None:

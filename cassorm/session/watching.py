@@ -26,8 +26,8 @@ def _is_shared(values: dict[str, Any], name: str, unshared: int) -> bool:
         part, shared = waiting.pop()
         if (gc.is_tracked(part) or type(part) is dict) and not isinstance(part, type | Enum | UUID):
             shared = shared or sys.getrefcount(part) > unshared
-            is_frozen = type(part) in (tuple, frozenset) or type(part).__setattr__ is _Frozen.__setattr__
-            if shared and not is_frozen:
+            cls: Any = type(part)
+            if shared and cls not in (tuple, frozenset) and cls.__setattr__ is not _Frozen.__setattr__:
                 return True
             waiting += [(inner, shared) for inner in gc.get_referents(part)]
     return False

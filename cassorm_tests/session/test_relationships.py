@@ -257,3 +257,13 @@ def test_a_pickled_collection_keeps_its_cycles():
     crew = Crew(members=[Sailor(), Sailor()])
     members = pickle.loads(pickle.dumps(crew.members))
     assert members[0].crew.members == members and ids(members) == ids(crew.members)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_member_that_a_savepoint_took_back_is_no_stray(sessions):
+    store(sessions, Crew(id="c"))
+    with sessions.begin() as session:
+        crew, savepoint = session.get(Crew, "c"), session.begin_nested()
+        session.add(Sailor(crew=crew))
+        savepoint.rollback()
+        assert crew.members == []
