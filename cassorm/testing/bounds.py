@@ -20,7 +20,7 @@ class Bounds:
     max_size: int | None = None
     options: Sequence[Any] | None = None
     pattern: re.Pattern[Any] | None = None
-    fullmatch: bool = True
+    matcher: str = "fullmatch"  # the method of `pattern` that must succeed
     classes: tuple[type, ...] = ()
     items: list[Any] = attrs.Factory(list)  # the validators of a collection's items, or a dict's values
     keys: list[Any] = attrs.Factory(list)
@@ -78,7 +78,7 @@ def _narrow(bounds: Bounds, validator: Any) -> bool:
                 bounds.max_size = validator.max_length
         case "_MatchesReValidator":
             bounds.pattern = validator.pattern
-            bounds.fullmatch = validator.match_func.__name__ != "search"
+            bounds.matcher = validator.match_func.__name__
         case "_InValidator" if isinstance(options := validator.options, Iterable):
             # A set's order differs between processes, and a failure must replay.
             bounds.options = options if isinstance(options, range) else sorted(options, key=repr)

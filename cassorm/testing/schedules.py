@@ -1,61 +1,23 @@
-"""Play transaction functions on the simulator as a schedule says, and keep an account of what happened.
-
-With no moves they run one after another. Each move is one departure from that, so fewer make a simpler story.
-"""
+"""Play transaction functions on the simulator as a schedule says, and keep an account of what happened."""
 
 from __future__ import annotations
 
 import random
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from string import ascii_uppercase
 from typing import Any
 
 import attrs
 
-from cassorm import Session
 from cassorm.protocol.steps import Pause, Steps
 from cassorm.store.requests import ReadCatalog, ReadRows, Request, Scan, Slice, SwapCatalog
+from cassorm.testing.moves import Call, Fault, Function, Improviser, Move, Switch
 from cassorm.testing.simulator import Faults, Livelock, Simulation
 from cassorm.testing.strands import Strand
 
-Function = Callable[[Session], Any]
-
 _CALM = Faults(tear=0, slow=0)
 _MOST_STEPS = 20_000
-
-
-@attrs.frozen
-class Fault:
-    words: str
-    chances: dict[str, float] = attrs.Factory(dict)  # the simulator's, for one wave
-    cuts_off: bool = False
-    stalls: bool = False
-
-
-FAULTS = (
-    Fault("a reply is lost", {"lost_reply": 1}),
-    Fault("a request is lost", {"dropped": 1}),
-    Fault("the connection fails after a request has arrived", {"lost_reply": 1}, cuts_off=True),
-    Fault("the connection fails", {"dropped": 1}, cuts_off=True),
-    Fault("the process crashes", {"crash": 1}),
-    Fault("the process stalls until the others have ended", stalls=True),
-    Fault("a request reaches too few replicas", {"partial": 1}),
-)
-
-
-@attrs.frozen
-class Switch:
-    """Another call goes on. With a `cut`, a read of several rows is left after that many."""
-
-    to: int
-    cut: int
-
-
-Move = tuple[int, Switch | Fault]
-"""What happens to a call once it has made so many round trips. Dropping one move shifts no other."""
-
-Call = tuple[Function, Sequence[Move]]
 
 
 @attrs.frozen
@@ -74,14 +36,21 @@ class Outcome:
 
 
 class Play:
-    def __init__(self, isolation_level: str | None) -> None:
-        self._isolation_level = isolation_level
+    """With an improviser, the calls' own moves give way to its. `played` has the calls as they went."""
+
+    def __init__(self, isolation_level: str | None, improviser: Improviser | None = None) -> None:
+        self._isolation_level, self._improviser = isolation_level, improviser
+        self._made: dict[Strand, list[Move]] = {}
         self._simulation = Simulation(random.Random(0), _CALM)
         self._reading: dict[Strand, tuple[Iterator[float], list[Any]]] = {}  # the reads that were cut
         self._moves: dict[Strand, list[Move]] = {}
         self._trips: Counter[Strand] = Counter()
         self._stalled: list[Strand] = []
         self.account: list[tuple[str, str]] = []
+
+    @property
+    def played(self) -> list[Call]:
+        return [(strand.function, moves) for strand, moves in self._made.items()]
 
     def alone(self, name: str, function: Function) -> Any:
         """Run a function undisturbed, and leave it out of the account."""
@@ -97,7 +66,7 @@ class Play:
             for name, (function, _) in zip(ascii_uppercase, calls, strict=False)
         ]
         for strand, (_, moves) in zip(strands, calls, strict=True):
-            self._moves[strand] = sorted(moves, key=lambda move: move[0])
+            self._moves[strand], self._made[strand] = list(moves), []
         self._play(strands)
         self._simulation.heal()
         return [Outcome(each.function, each.result, each.error, not each.process.alive) for each in strands]
@@ -143,7 +112,7 @@ class Play:
             return others[0] if others and not self._is_cut_off(strand) else strand
         elif self._is_cut_off(strand) or all(isinstance(each, ReadCatalog | SwapCatalog) for each in step):
             self._send(strand, None)
-        elif not isinstance(move := self._next_move(strand), Switch):
+        elif not isinstance(move := self._next_move(strand, bool(others)), Switch):
             self._trips[strand] += 1
             self._send(strand, move)
         elif others:
@@ -152,9 +121,17 @@ class Play:
             return others[move.to % len(others)]
         return strand
 
-    def _next_move(self, strand: Strand) -> Switch | Fault | None:
-        moves = self._moves.get(strand)
-        return moves.pop(0)[1] if moves and moves[0][0] <= self._trips[strand] else None
+    def _next_move(self, strand: Strand, has_company: bool) -> Switch | Fault | None:
+        if strand not in self._moves:
+            return None
+        moves, trips = self._moves[strand], self._trips[strand]
+        if self._improviser:
+            move = self._improviser.move(strand.step, has_company)
+        else:
+            move = moves.pop(0)[1] if moves and moves[0][0] <= trips else None
+        if move:
+            self._made[strand].append((trips, move))
+        return move
 
     def _is_cut_off(self, strand: Strand) -> bool:
         return self._simulation.scheduler.now < strand.process.cut_off_until

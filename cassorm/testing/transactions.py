@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
+import random
 import reprlib
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from string import ascii_uppercase
 from typing import Any
 
+import attrs
 import hypothesis
 from hypothesis import HealthCheck, Phase
 from hypothesis import strategies as st
@@ -16,13 +20,13 @@ from hypothesis.errors import Flaky, InvalidArgument, UnsatisfiedAssumption
 
 from cassorm import Session, create_engine
 from cassorm.exc import CommitUnknown, Conflict, IntegrityError, Unavailable
-from cassorm.testing.schedules import FAULTS, Call, Function, Outcome, Play, Switch
+from cassorm.testing.moves import Call, Fault, Function, Improviser, complexity, variations
+from cassorm.testing.schedules import Outcome, Play
 from cassorm.testing.strands import repeatable_ids
 
 _ORDINARY_ENDS = (Conflict, IntegrityError, Unavailable, CommitUnknown)
-# Most transactions make a few round trips. The shrinker can lower one number, but not cross between ranges.
-_TRIPS = st.sampled_from(sorted([*range(3)] * 12 + [*range(10)] * 4 + [*range(10, 40, 2)]))
-_SWITCHES = st.builds(Switch, to=st.integers(0, 2), cut=st.sampled_from([0, 0, 0, 1, 1, 2, 5]))
+_MOST_FAULTS = 3  # in one run
+_SECOND_TRIES = 40  # fresh schedules for each simpler list of calls
 
 
 class BrokenInvariant(AssertionError):
@@ -54,10 +58,15 @@ def check_transactions(
     if not 1 <= max_calls <= len(ascii_uppercase):
         raise InvalidArgument(f"`max_calls` is {max_calls}. Give a number from 1 to {len(ascii_uppercase)}.")
     Session(create_engine("cassandra+embedded://"), isolation_level=isolation_level)  # refuses a wrong one
-    functions = [each if isinstance(each, st.SearchStrategy) else st.just(each) for each in transactions]
-    kinds = _SWITCHES | st.sampled_from(FAULTS) if faults else _SWITCHES
-    moves = st.lists(st.tuples(_TRIPS, kinds), max_size=4)
-    failures: list[BrokenInvariant] = []
+    trial = _Trial(setup, invariant, isolation_level, expected)
+    # Hypothesis draws the functions' arguments. It would draw schedules too much alike, so it draws a seed.
+    pools = [
+        st.lists(each, min_size=1, max_size=max_calls)
+        if isinstance(each, st.SearchStrategy)
+        else st.just([each])
+        for each in transactions
+    ]
+    found: list[_Failure] = []
 
     @hypothesis.settings(
         max_examples=max_examples,
@@ -67,34 +76,94 @@ def check_transactions(
         phases=[phase for phase in hypothesis.settings().phases if phase is not Phase.explain],
         suppress_health_check=[HealthCheck.too_slow],
     )
-    @hypothesis.given(st.lists(st.tuples(st.one_of(functions), moves), min_size=1, max_size=max_calls))
-    def search(calls: list[Call]) -> None:
-        play = Play(isolation_level)
-        if setup is not None:
-            play.alone("setup", setup)
+    @hypothesis.given(st.tuples(*pools), st.integers(0, 2**64))
+    def search(drawn: tuple[list[Function], ...], seed: int) -> None:
+        rng = random.Random(seed)
+        count = max(rng.randint(1, max_calls), rng.randint(1, min(2, max_calls)))
+        functions = [pool[int(rng.random() * len(pool))] for pool in rng.choices(drawn, k=count)]
+        if failure := trial.run(
+            [(function, ()) for function in functions], Improviser(rng, _MOST_FAULTS if faults else 0)
+        ):
+            found[:] = [failure]
+            raise BrokenInvariant
+
+    with repeatable_ids():
+        try:
+            search()
+        except (BrokenInvariant, Flaky):  # a failure that does not replay has happened all the same
+            if not found:
+                raise
+        failure = trial.simplest(found[0]) if found else None
+    if failure:
+        raise BrokenInvariant(failure.story) from failure.error
+
+
+@attrs.frozen
+class _Failure:
+    calls: list[Call]
+    error: BaseException
+    story: str
+
+
+@attrs.frozen
+class _Trial:
+    setup: Function | None
+    invariant: Callable[..., object]
+    isolation_level: str | None
+    expected: type[Exception] | tuple[type[Exception], ...]
+
+    def run(self, calls: Sequence[Call], improviser: Improviser | None = None) -> _Failure | None:
+        play = Play(self.isolation_level, improviser)
+        if self.setup is not None:
+            play.alone("setup", self.setup)
         outcomes = play.together(calls)
         try:
             for name, outcome in zip(ascii_uppercase, outcomes, strict=False):
                 subject = f"{name} failed"
-                if outcome.error is not None and not isinstance(outcome.error, (_ORDINARY_ENDS, expected)):
+                if outcome.error is not None and not isinstance(
+                    outcome.error, (_ORDINARY_ENDS, self.expected)
+                ):
                     raise outcome.error
             subject = "The invariant is broken"
-            play.alone("invariant", functools.partial(_judge, invariant, outcomes))
+            play.alone("invariant", functools.partial(_judge, self.invariant, outcomes))
         except UnsatisfiedAssumption:
             raise
-        except Exception as error:
-            failures[:] = [BrokenInvariant(_story(subject, error, outcomes, play.account))]
-            raise failures[0] from error
+        except _failures() as error:
+            return _Failure(play.played, error, _story(subject, error, outcomes, play.account))
+        return None
 
-    try:
-        with repeatable_ids():
-            search()
-    except (BrokenInvariant, Flaky):  # a failure that does not replay has happened all the same
-        if not failures:
-            raise
-    if failures:
-        vars(failures[0]).pop("__notes__", None)  # Hypothesis's account of the same, as raw moves
-        raise failures[0].with_traceback(None)
+    def simplest(self, failure: _Failure) -> _Failure:
+        while True:
+            for calls, improviser in self._simpler(failure.calls):
+                with contextlib.suppress(UnsatisfiedAssumption):
+                    other = self.run(calls, improviser)
+                    if (
+                        other
+                        and type(other.error) is type(failure.error)
+                        and complexity(other.calls) < complexity(failure.calls)
+                    ):
+                        failure = other
+                        break
+            else:
+                return failure
+
+    def _simpler(self, calls: list[Call]) -> Iterator[tuple[list[Call], Improviser | None]]:
+        simpler = [each for each in variations(calls) if complexity(each) < complexity(calls)]
+        yield from ((each, None) for each in simpler)
+        # Fewer calls, or fewer faults, may fail too, though not with what is left of these moves.
+        faults = sum(isinstance(move, Fault) for _, moves in calls for _, move in moves)
+        for seed in range(_SECOND_TRIES):
+            if faults:
+                yield calls, Improviser(random.Random(seed), faults - 1)
+            for each in simpler:
+                if len(each) < len(calls):
+                    yield each, Improviser(random.Random(seed), faults)
+
+
+def _failures() -> tuple[type[BaseException], ...]:
+    """What `pytest.fail` and `pytest.raises` raise is no `Exception`."""
+    pytest = sys.modules.get("pytest")
+    return (Exception, pytest.fail.Exception) if pytest else (Exception,)
 
 
 def _judge(invariant: Callable[..., object], outcomes: list[Outcome], session: Session) -> None:
@@ -105,7 +174,9 @@ def _judge(invariant: Callable[..., object], outcomes: list[Outcome], session: S
         raise AssertionError(f"{_name(invariant)} returned {verdict!r}")
 
 
-def _story(subject: str, error: Exception, outcomes: list[Outcome], account: list[tuple[str, str]]) -> str:
+def _story(
+    subject: str, error: BaseException, outcomes: list[Outcome], account: list[tuple[str, str]]
+) -> str:
     reason = str(error).partition("\n")[0]
     lines = [f"{subject}: {type(error).__name__}{': ' * bool(reason)}{reason}", "Calls:"]
     for name, outcome in zip(ascii_uppercase, outcomes, strict=False):

@@ -186,6 +186,8 @@ def _scalars(cls: type[Any], bounds: Bounds) -> Strategy:
         return _texts(cls, bounds)
     if issubclass(cls, Enum) or cls is bool:
         return st.from_type(cls)
+    low: Any
+    high: Any
     low, low_excluded = max(bounds.lows, default=(None, False))
     high, high_excluded = min(bounds.highs, key=lambda pair: (pair[0], not pair[1]), default=(None, False))
     given = {name: bound for name, bound in (("min_value", low), ("max_value", high)) if bound is not None}
@@ -199,10 +201,11 @@ def _scalars(cls: type[Any], bounds: Bounds) -> Strategy:
         return st.integers(**given)
     # A NaN would not equal itself when it came back.
     if cls is float:
-        return st.floats(**{name: float(bound) for name, bound in given.items()}, allow_nan=False)
+        given = {name: float(bound) for name, bound in given.items()}
+        return st.floats(**given, allow_nan=False)
     if cls is Decimal:
-        exact: dict[str, Any] = {name: Decimal(str(bound)) for name, bound in given.items()}
-        return st.decimals(**exact, allow_nan=False, allow_infinity=False)
+        given = {name: Decimal(str(bound)) for name, bound in given.items()}
+        return st.decimals(**given, allow_nan=False, allow_infinity=False)
     if cls is dt.datetime or cls is dt.time:
         return _moments(cls, given)
     if cls is dt.date:
@@ -218,14 +221,14 @@ def _texts(cls: type[Any], bounds: Bounds) -> Strategy:
             return st.binary(min_size=bounds.min_size, max_size=bounds.max_size)
         return st.text(_CHARACTERS, min_size=bounds.min_size, max_size=bounds.max_size)
     pattern, alphabet = bounds.pattern, _CHARACTERS if cls is str else None
-    matches: Strategy = st.from_regex(pattern, fullmatch=bounds.fullmatch, alphabet=alphabet)
+    matches: Strategy = st.from_regex(pattern, fullmatch=bounds.matcher != "search", alphabet=alphabet)
 
     def stretched(text: Any) -> Any:
         """Matches are mostly short. Repeating a character or cutting the end often leaves one a match."""
         if 0 < len(text) < bounds.min_size:
             missing = bounds.min_size - len(text)
             longer = (text[:at] + text[at : at + 1] * missing + text[at:] for at in range(len(text)))
-            return next(filter(pattern.fullmatch, longer), text)
+            return next(filter(getattr(pattern, bounds.matcher), longer), text)
         return text[: bounds.max_size]
 
     return matches.map(stretched)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import enum
+import re
 from decimal import Decimal
 from typing import Any, Literal
 from uuid import UUID
@@ -88,6 +89,7 @@ class Narrow(Entity):
     due: Mapped[dt.datetime] = field(validator=[v.ge(NEW_YEAR), v.lt(NEW_YEAR + dt.timedelta(hours=1))])
     digest: Mapped[str] = field(validator=[v.min_len(40), v.max_len(40), v.matches_re("[0-9a-f]+")])
     code: Mapped[str | None] = field(validator=v.optional(v.matches_re(r"[A-Z]{3}-\d{4}")))
+    handle: Mapped[str] = field(validator=[v.matches_re("@x", func=re.match), v.min_len(30)])
     colour: Mapped[str] = field(validator=v.in_({"teal", "plum"}), convert=str.lower)
     port: Mapped[int] = field(validator=v.or_(v.in_([8080]), v.in_(range(70_000, 10**12))))
     marks: Mapped[list[int]] = field(validator=v.deep_iterable([v.ge(901), v.le(905)], v.min_len(6)))

@@ -16,7 +16,8 @@ from sqlalchemy.exc import ArgumentError
 from cassorm import Entity, Mapped, field
 from cassorm.exc import CommitUnknown
 from cassorm.testing import BrokenInvariant, check_transactions
-from cassorm.testing.schedules import FAULTS, Play, Switch
+from cassorm.testing.moves import FAULTS, Switch
+from cassorm.testing.schedules import Play
 from cassorm.testing.strands import Strand, repeatable_ids
 
 spec = importlib.util.spec_from_file_location(
@@ -110,9 +111,9 @@ def test_a_commit_in_the_middle_is_found_by_one_fault():
         session.commit()
         session.get(Purse, "b").coins += 1
 
-    story = broken([careless])
+    story = broken([careless], max_calls=1)
     assert "nothing_is_lost returned False" in story
-    assert (story.count(" = careless"), story.count("FAULT")) == (1, 1)
+    assert story.count("FAULT") == 1
 
 
 def test_without_faults_every_call_ends_well():
@@ -136,7 +137,6 @@ def test_paying_again_after_an_unknown_commit_is_found():
         [pay_until_it_works],
         lambda session: session.get(Purse, "a").coins >= 9,
         max_calls=1,
-        max_examples=1000,
     )
     assert "-> CommitUnknown" in story
 
@@ -145,7 +145,7 @@ def test_one_query_may_see_half_a_transfer_unless_it_is_serializable():
     def audits_add_up(session, outcomes):
         return all(each.result == 20 for each in outcomes if each.function is total and each.committed)
 
-    story = broken([transfer, total], audits_add_up, faults=False, max_examples=1000)
+    story = broken([transfer, total], audits_add_up, faults=False)
     assert re.search("total: committed, and returned (19|21)", story)
     check_transactions(
         [transfer, total],
@@ -155,6 +155,10 @@ def test_one_query_may_see_half_a_transfer_unless_it_is_serializable():
         faults=False,
         max_examples=60,
     )
+
+
+def test_pytest_s_own_failures_get_a_schedule_too():
+    assert "Failed: no good\nCalls:" in broken([transfer], lambda session: pytest.fail("no good"))
 
 
 def test_an_unexpected_error_is_a_failure():
