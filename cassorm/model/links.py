@@ -386,10 +386,11 @@ class Targets:
 class Members:
     """Listens to the list of a backref, in which each entity is once."""
 
-    __slots__ = ("_next_rank", "_ranks", "backref", "entity")
+    __slots__ = ("_next_rank", "_ranks", "_repeats", "backref", "entity")
 
     def __init__(self, entity: Entity, backref: Backref, members: Iterable[Entity]) -> None:
         self.entity, self.backref = entity, backref
+        self._repeats: list[int] = []  # halfway through a swap of two items, one is there twice
         self._rank(members)
 
     def _rank(self, members: Iterable[Entity]) -> None:
@@ -397,12 +398,19 @@ class Members:
         self._next_rank = count()
         self._ranks = dict(zip(map(id, members), self._next_rank, strict=False))
 
+    def _drop_repeats(self, collection: EntityList) -> None:
+        if self._repeats:
+            self._repeats.clear()
+            list.__setitem__(collection, slice(None), {id(each): each for each in collection}.values())
+            self._rank(collection)
+
     def join(self, collection: EntityList, member: Entity) -> None:
         if id(member) not in self._ranks:
             self._ranks[id(member)] = next(self._next_rank)
             list.append(collection, member)
 
     def leave(self, collection: EntityList, member: Entity) -> None:
+        self._drop_repeats(collection)
         if (rank := self._ranks.get(id(member))) is not None:
             place = bisect_left(collection, rank, key=lambda each: self._ranks[id(each)])
             if place == len(collection) or collection[place] is not member:
@@ -416,11 +424,17 @@ class Members:
 
     def changed(self, collection: Any, added: Sequence[Any], removed: Sequence[Any]) -> None:
         for member in removed:
-            del self._ranks[id(member)]
-        self._ranks.update(zip(map(id, added), self._next_rank, strict=False))
-        if len(self._ranks) < len(collection):
-            list.__setitem__(collection, slice(None), {id(each): each for each in collection}.values())
-            self._rank(collection)
+            if id(member) in self._repeats:
+                self._repeats.remove(id(member))
+            else:
+                del self._ranks[id(member)]
+        for member in added:
+            if id(member) in self._ranks:
+                self._repeats.append(id(member))
+            else:
+                self._ranks[id(member)] = next(self._next_rank)
+        if not len(added) == len(removed) == 1:
+            self._drop_repeats(collection)
         for member in removed:
             if id(member) not in self._ranks:
                 unlink(member, self.backref.inverse, (key_of(self.entity),))

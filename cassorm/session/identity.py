@@ -59,6 +59,7 @@ class IdentityMap:
         self._awaited: dict[
             str, list[Entity]
         ] = {}  # by a key that is not in memory: who began to refer to it
+        self._missed: dict[str, list[tuple[State, str]]] = {}  # by key: the links in which it read as missing
         self.unsettled: dict[str, Entity] = {}  # changed since the last autoflush
         self.unchecked: dict[str, Entity] = {}  # changed since the last explicit flush
         self.announced: dict[State, Row | None] = {}  # the drafts that listeners know; None: deleted
@@ -179,6 +180,7 @@ class IdentityMap:
         state.owner, state.epoch, state.siblings = self, -1, None
         self.states[state.key] = state
         self._touched[state.key] = entity
+        self._reappear(state.key)
         relinking.announce(entity, state, stored)
         for member in self._awaited.pop(state.key, ()):
             if (other := state_of(member)).owner is self and not other.deleted:
@@ -230,6 +232,7 @@ class IdentityMap:
             if (state := state_of(each)).owner is self and state.deleted:
                 self.orphans.pop(state.key, None)
                 self.set_deleted(each, False)
+                self._reappear(state.key)
                 links.rejoin_backrefs(each)
                 waiting += links.neighbours(each, "delete")
 
@@ -242,6 +245,18 @@ class IdentityMap:
                 self._awaited.setdefault(key, []).append(entity)
             if any(backref.scalar for backref in backrefs):
                 self.takeovers[relationship.name, key] = entity
+
+    def miss(self, entity: Entity, name: str, keys: Sequence[str]) -> None:
+        """Call before a relationship shows keys as missing. The draft keeps them: reading changes nothing."""
+        state = state_of(entity)
+        self.has_changes(entity, state)
+        for key in keys:
+            self._missed.setdefault(key, []).append((state, name))
+
+    def _reappear(self, key: str) -> None:
+        for state, name in self._missed.pop(key, ()):
+            if (entity := state()) is not None and state.owner is self and name not in (state.touched or ()):
+                entity.__dict__.pop(name, None)
 
     def before_revert(
         self, entity: Entity, state: State, row: Row, relationships: Sequence[Relationship]

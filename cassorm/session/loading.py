@@ -129,13 +129,8 @@ def _load_references(work: UnitOfWork, entities: list[Entity], link: Relationshi
     for entity, target in zip(entities, targets, strict=True):
         resolved = None if target is None else _resolve(target, found)
         if resolved is None and target is not None:
-            _keep_missing(work, entity)
+            work.miss(entity, link.name, [key_of(target)])
         links.keep_loaded(entity, link.name, resolved)
-
-
-def _keep_missing(work: UnitOfWork, entity: Entity) -> None:
-    """Put an assigned reference in the draft before it reads as missing, so that reading changes nothing."""
-    work.has_changes(entity, entity.__dict__[STATE])
 
 
 def _load_collections(work: UnitOfWork, entities: list[Entity], link: Any, budget: int | None) -> Steps[None]:
@@ -151,8 +146,9 @@ def _load_collections(work: UnitOfWork, entities: list[Entity], link: Any, budge
     found = yield from work.fetch(link.target, keys, hold=False)
     for entity, collection in zip(entities, collections, strict=False):
         resolved = [_resolve(target, found) for target in collection.targets()]
-        if any(target is None for target in resolved):
-            _keep_missing(work, entity)
+        pairs = zip(collection.targets(), resolved, strict=True)
+        if missing := [key_of(target) for target, known in pairs if known is None]:
+            work.miss(entity, link.name, missing)
             collection.listener.recount()
         # In place and unheard: a missing target is left out, which alone is no change.
         if isinstance(collection, EntityList):

@@ -267,3 +267,21 @@ def test_a_member_that_a_savepoint_took_back_is_no_stray(sessions):
         session.add(Sailor(crew=crew))
         savepoint.rollback()
         assert crew.members == []
+
+
+def test_swapping_two_members_loses_none():
+    crew = Crew(members=[Sailor(id=id) for id in "abc"])
+    members = crew.members
+    members[0], members[1] = members[1], members[0]
+    members.append(members[0])
+    assert ids(members) == ["b", "a", "c"] and all(member.crew is crew for member in members)
+
+
+def test_what_read_as_missing_comes_back_with_its_entity(sessions):
+    store(sessions, Sailor(id="ann", friends=[Sailor(id="bo")], mentor=ref(Sailor, "cy")))
+    with sessions() as session:
+        ann, bo = session.get_many(Sailor, ["ann", "bo"])
+        session.delete(bo)
+        assert (ann.friends, ann.mentor) == ([], None)
+        session.add_all([bo, cy := Sailor(id="cy")])
+        assert (ann.friends, ann.mentor) == ([bo], cy)
