@@ -410,9 +410,9 @@ class Members:
             list.append(collection, member)
 
     def leave(self, collection: EntityList, member: Entity) -> None:
-        self._drop_repeats(collection)
-        if (rank := self._ranks.get(id(member))) is not None:
-            place = bisect_left(collection, rank, key=lambda each: self._ranks[id(each)])
+        if id(member) in self._ranks:
+            self._drop_repeats(collection)
+            place = bisect_left(collection, self._ranks[id(member)], key=lambda each: self._ranks[id(each)])
             if place == len(collection) or collection[place] is not member:
                 self._rank(collection)
                 place = self._ranks[id(member)]

@@ -180,6 +180,7 @@ class IdentityMap:
         state.owner, state.epoch, state.siblings = self, -1, None
         self.states[state.key] = state
         self._touched[state.key] = entity
+        self.strays.pop(id(entity), None)
         self._reappear(state.key)
         relinking.announce(entity, state, stored)
         for member in self._awaited.pop(state.key, ()):
@@ -390,7 +391,6 @@ class IdentityMap:
         self.twins = [twin for twin in self.twins if twin.__dict__[STATE] not in level]
         self.dropped = [reference for reference in self.dropped if reference[0].__dict__[STATE] not in level]
         for state, entity in leaving.items():
-            self.strays.pop(id(entity), None)
             if state.owner is self:
                 self.detach(entity, state)
             if state.owner is None:
