@@ -7,7 +7,7 @@ from typing import Any
 
 from cassorm.exc import CassormError, Conflict, Unavailable
 from cassorm.protocol.cells import Intent, base_of, pack_row
-from cassorm.protocol.changes import Change, rebase_all
+from cassorm.protocol.changes import Change, ClaimChange, rebase_all
 from cassorm.protocol.client import WAVE_SIZE, Client
 from cassorm.protocol.layout import Layout
 from cassorm.protocol.one_row import resolving, truths_of, unknown
@@ -102,7 +102,17 @@ class Attempt:
         yield from self._apply(times)
 
     def intend(self) -> Steps[None]:
-        for chunk in chunks(self._changes, WAVE_SIZE):
+        yield from self._intend(self._changes)
+        # A claim that was not there to give up may have been backfilled before its giver's row was held.
+        if absent := [
+            change for change in self._changes if change.key not in self._held and type(change) is ClaimChange
+        ]:
+            keys = [change.key for change in absent]
+            rebase_all(absent, (yield from read_rows(self._client, keys, self._contender)))
+            yield from self._intend([change for change in absent if change.old])
+
+    def _intend(self, changes: Sequence[Change]) -> Steps[None]:
+        for chunk in chunks(changes, WAVE_SIZE):
             backoff = None
             while chunk := (yield from self._set_intents(chunk)):
                 if backoff is None:

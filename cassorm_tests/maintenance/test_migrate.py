@@ -14,7 +14,7 @@ from cassorm.maintenance import migration
 from cassorm.protocol.entries import SURE, written_at
 from cassorm.protocol.ranges import IndexRange
 from cassorm.protocol.reader import Reader
-from cassorm.store.requests import PutEntry, ReadCatalog
+from cassorm.store.requests import PutEntry, ReadCatalog, SetIntent
 from cassorm_tests.maintenance.new_models import Member as New
 from cassorm_tests.maintenance.old_models import Member as Old
 from cassorm_tests.maintenance.raw import contents, overwrite, store_of
@@ -32,6 +32,11 @@ class Resharded(Entity, type_name="club.Member"):
     age: int = field(default=0)
     city: str = field(default="Oslo")
     __table_args__ = (Index("ix_city", "city", cassandra_shards=3),)
+
+
+class Unique(Entity, type_name="club.Member"):
+    email: str = field(unique=True)
+    city: str = field(default="Oslo", index=True)
 
 
 class Stop(Exception):
@@ -200,6 +205,21 @@ def test_claims_that_old_code_left_stale_block_nobody(engine, members, migrate):
         add(engine, New(email="c@x"))
     assert lock.holders() == {("scope", "key"): lock.lock_id}
     assert_sound(engine, New)
+
+
+def test_a_claim_backfilled_during_a_commit_that_gives_its_value_up_is_freed(engine, members, migrate):
+    store = store_of(engine)
+
+    def migrate_before_the_intents(wave):
+        if any(type(request) is SetIntent for request in wave) and vars(store).pop("execute", None):
+            migrate(Unique)
+        return type(store).execute(store, wave)
+
+    store.execute = migrate_before_the_intents
+    change(engine, Unique, "m7", email="moved@x")
+    assert count(engine, Unique, Unique.email == "moved@x", "email") == 1
+    add(engine, Unique(email="7@x"))
+    assert_sound(engine, Unique)
 
 
 def test_an_interrupted_run_is_taken_up_where_it_stopped(engine, members, migrate, monkeypatch):
