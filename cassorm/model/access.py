@@ -11,7 +11,7 @@ from cassorm.exc import ImmutableField
 from cassorm.model import links
 from cassorm.model.attributes import Attribute, Backref, Link, Property, Relationship
 from cassorm.model.collections import EntityDict, EntityList
-from cassorm.model.columns import column_of
+from cassorm.model.columns import expression_of
 from cassorm.model.expiry import detached, revive
 from cassorm.model.ids import checked_key, spend_id
 from cassorm.model.mapper import mapper_of
@@ -33,7 +33,7 @@ class Accessor:
             # While a subclass is being defined, attrs looks its fields up on it.
             if "__mapper__" not in vars(cls):
                 raise AttributeError(name)
-            return column_of(mapper_of(cls), name)
+            return expression_of(mapper_of(cls), name)
         values = entity.__dict__
         if STATE not in values:
             raise AttributeError(f"{cls.__name__}.{name} is not set yet")

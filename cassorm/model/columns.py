@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import BinaryExpression, Boolean, Column, ForeignKey, Integer, MetaData, Table, orm
+from sqlalchemy import (
+    BinaryExpression,
+    Boolean,
+    Column,
+    ForeignKey,
+    Integer,
+    MetaData,
+    Table,
+    inspection,
+    orm,
+)
 from sqlalchemy.sql import ColumnElement, and_, literal, operators, roles, true
 from sqlalchemy.types import NullType
 
 from cassorm.exc import ModelError, UnsupportedQuery
+from cassorm.model.attributes import Link, Property
 from cassorm.model.state import Ref
 
 if TYPE_CHECKING:
@@ -17,6 +29,15 @@ if TYPE_CHECKING:
 
 HAS: operators.custom_op[bool] = operators.custom_op("HAS", precedence=5, is_comparison=True)
 HAS_KEY: operators.custom_op[bool] = operators.custom_op("HAS KEY", precedence=5, is_comparison=True)
+
+
+# More operators, and the two names that loader options read.
+_PASSED_ON = ("has", "any", "has_key", "and_", "of_type", "label", "cast", "parent", "_extra_criteria")
+_JSON_CASTS = ("astext", "as_string", "as_integer", "as_float", "as_numeric", "as_boolean", "as_json")
+
+
+class UnsupportedAttribute(UnsupportedQuery, AttributeError):
+    """A name that a SQLAlchemy user may well reach for. To `hasattr` it is simply missing."""
 
 
 class ModelType(NullType):
@@ -31,7 +52,7 @@ class ModelType(NullType):
             return super().__ne__(other)
 
         def __getitem__(self, index: Any) -> ColumnElement[Any]:
-            return BinaryExpression(self.expr, _bound(index), operators.getitem, type_=self.type)
+            return _Member(self.expr, _bound(index), operators.getitem, type_=self.type)
 
         def contains(self, other: Any, **kwargs: Any) -> Any:
             return super().contains(_bound(other) if isinstance(other, bool | None) else other, **kwargs)
@@ -65,7 +86,18 @@ _TYPE = ModelType()
 
 
 def _bound(value: Any) -> ColumnElement[Any]:
+    if isinstance(value, Compound):
+        return value.__clause_element__()
     return value if isinstance(value, ColumnElement) else literal(value, _TYPE)
+
+
+class _Member(BinaryExpression[Any]):
+    inherit_cache = True
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _JSON_CASTS:
+            raise UnsupportedAttribute(f"cassorm has no {name}: a member keeps its type. Leave it out.")
+        return super().__getattr__(name)
 
 
 class TargetColumn(Column[Any]):
@@ -99,6 +131,52 @@ class ModelColumn(Column[Any], roles.JoinTargetRole):
     @property
     def _extra_criteria(self) -> tuple[ModelColumn]:
         return (self,)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("overlap", "contained_by", "has_any", "has_all"):
+            raise UnsupportedAttribute(
+                f"cassorm has no {name}(). Combine contains() or has_key() with or_() and and_()."
+            )
+        return super().__getattr__(name)
+
+
+class Compound(operators.ColumnOperators):
+    """The column of a relationship or a value object, with its operators and none of its other attributes.
+
+    On a bare column, `User.team.name != "x"` would compare the column's own name, and so match every row.
+    """
+
+    __slots__ = ("_column", "_members", "_remedy")
+
+    def __init__(self, column: Column[Any], members: Callable[[str], object], remedy: str) -> None:
+        self._column, self._members, self._remedy = column, members, remedy
+
+    def __clause_element__(self) -> Column[Any]:
+        return self._column
+
+    def __hash__(self) -> int:
+        return hash(self._column)
+
+    def __repr__(self) -> str:
+        return f"{self._column.table.name}.{self._column.key}"
+
+    def operate(self, op: Any, *other: Any, **kwargs: Any) -> Any:
+        return op(self._column, *other, **kwargs)
+
+    def reverse_operate(self, op: Any, other: Any, **kwargs: Any) -> Any:
+        return op(other, self._column, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_with_parent":
+            raise UnsupportedAttribute("cassorm cannot run with_parent(). Filter with == or contains().")
+        if name in _PASSED_ON or (name == "key" and not self._members(name)):
+            return getattr(self._column, name)
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise UnsupportedAttribute(f"cassorm cannot run {self!r}.{name}. {self._remedy.format(self, name)}")
+
+
+inspection._inspects(Compound)(Compound.__clause_element__)
 
 
 @functools.cache
@@ -134,3 +212,28 @@ def table_of(mapper: Mapper) -> Table:
 
 def column_of(mapper: Mapper, name: str) -> Column[Any]:
     return table_of(mapper).c[name]
+
+
+def expression_of(mapper: Mapper, name: str) -> Any:
+    """What the attribute of a model class is in statements."""
+    expressions = mapper.cache.setdefault("expressions", {})
+    if name not in expressions:
+        attribute, column = mapper.attributes[name], column_of(mapper, name)
+        expression: Any = column
+        if isinstance(attribute, Link):
+            remedy = "Filter with {0!r}.has({1}=...) or any(), or compare {0!r} itself with an id."
+            expression = Compound(column, lambda member: member in attribute.other.attributes, remedy)
+        elif isinstance(attribute, Property) and attribute.codec.kind == "object":
+            expression = Compound(column, attribute.codec.member, "Write {0!r}[{1!r}].")
+        expressions.setdefault(name, expression)
+    return expressions[name]
+
+
+def missing_from(cls: type, name: str) -> AttributeError:
+    """The error for a name that a model class lacks."""
+    link = name.removesuffix("_id")
+    if link != name and isinstance(getattr(cls, link, None), Compound):
+        return UnsupportedAttribute(
+            f"{cls.__name__} has no {name}. In a statement, {cls.__name__}.{link} stands for the id."
+        )
+    return AttributeError(f"type object {cls.__name__!r} has no attribute {name!r}", name=name, obj=cls)

@@ -18,7 +18,7 @@ from cassorm.model.access import Accessor, assign
 from cassorm.model.attributes import Relationship
 from cassorm.model.awaiting import AwaitableAttrs
 from cassorm.model.collections import EntityDict, EntityList
-from cassorm.model.columns import table_of
+from cassorm.model.columns import missing_from, table_of
 from cassorm.model.declare import LEFT_OUT, Mapped, field, relationship
 from cassorm.model.ids import GeneratedState, adopt_id, checked_key, generate_id, spend_id
 from cassorm.model.mapper import Mapper, mapper_of
@@ -30,13 +30,18 @@ E = TypeVar("E", bound="Entity")
 _ATTRS_FIELD = type(attrs.field())
 # attrs makes these for a mixin, where they would hide changes and make different entities equal.
 _TRACKING_METHODS = ("__setattr__", "__eq__", "__ne__", "__hash__", "__getstate__", "__setstate__")
-_COPIED_STATE = ("row", "draft", "touched", "dropped", "expired", "may_stay_stale", "trusted")
+_COPIED_STATE = ("row", "draft", "touched", "dropped", "hidden", "expired", "may_stay_stale", "trusted")
 
 
 class EntityType(ABCMeta):
     def __clause_element__(cls) -> Any:
         """SQLAlchemy's hook, through which `select(User)` works."""
         return table_of(mapper_of(cls))
+
+    if not TYPE_CHECKING:  # checkers would take a __getattr__ to allow any name
+
+        def __getattr__(cls, name):
+            raise missing_from(cls, name)
 
     # ABCMeta is here only so that a model may also derive from ABC; its own checks are five times as slow.
     __instancecheck__ = type.__instancecheck__

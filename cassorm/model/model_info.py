@@ -10,7 +10,7 @@ from sqlalchemy import Column, inspection
 from sqlalchemy.util import ReadOnlyProperties
 
 from cassorm.model.attributes import Attribute, Backref, Link, Relationship
-from cassorm.model.columns import column_of
+from cassorm.model.columns import UnsupportedAttribute, column_of
 from cassorm.model.entity import Entity, EntityType
 from cassorm.model.mapper import Mapper, mapper_of
 
@@ -35,6 +35,16 @@ class ModelInfo:
 
     def __repr__(self) -> str:
         return f"<ModelInfo of {self.class_.__name__}>"
+
+    def __getattr__(self, name: str) -> Any:
+        """Those of SQLAlchemy's constructs that need a real `Mapper` start by asking for one of these."""
+        if name in ("mapper", "selectable", "_post_inspect"):
+            raise UnsupportedAttribute(
+                "cassorm cannot run aliased(), with_polymorphic(), join(), Load() or selectin_polymorphic(). "
+                "Select the class itself, which includes its subclasses; filter with has() or any(); and "
+                "load with selectinload() or raiseload()."
+            )
+        return object.__getattribute__(self, name)
 
     def _attributes(self) -> Iterable[Attribute]:
         return mapper_of(self.class_).attributes.values()

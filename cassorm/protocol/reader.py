@@ -33,6 +33,29 @@ class Reader:
         """The rows of these types that `keep` accepts, in no order, reading `parts` ranges side by side."""
         return TypeScan(self.client, type_names, keep, parts, self._contender)
 
+    def stretch(
+        self, type_name: str, first: int, last: int, about: int
+    ) -> Steps[tuple[list[tuple[int, Row]], int]]:
+        """All the rows of a type, with their positions, from `first` up to the position that is returned.
+
+        That is `last`, or an earlier one if there are `about` so many rows before it.
+        """
+        found: list[tuple[int, Row]] = []
+        cursor = None
+        while True:
+            page, cursor = yield from self.client.ask(Scan(type_name, about, cursor, span=(first, last)))
+            found += page
+            if cursor is None:
+                break
+            if len(found) >= about and found[0][0] < found[-1][0]:
+                last = found[-1][0] - 1  # More keys may share the latest position.
+                found = [each for each in found if each[0] <= last]
+                break
+        if any(row.intent is not None or row.version is None for _, row in found):
+            states = yield from settle(self.client, [row for _, row in found], self._contender)
+            found = [(position, states[row.key]) for position, row in found if row.key in states]
+        return [each for each in found if each[1].type == type_name], last
+
 
 class TypeScan:
     def __init__(

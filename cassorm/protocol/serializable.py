@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from cassorm.exc import Conflict
 from cassorm.protocol.cells import edition_of
@@ -26,7 +26,7 @@ class RecordingReader(Reader):
         super().__init__(client)
         self._editions: dict[Key, object] = {}
         self._changed: Key | None = None  # a row that was seen in two editions
-        self._searches: list[_RecordedWalk | _RecordedScan] = []
+        self._searches: list[_RecordedWalk | _RecordedScan | _RecordedStretch] = []
 
     def saw(self, key: Key, row: Row | None) -> None:
         edition = edition_of(row)
@@ -48,6 +48,15 @@ class RecordingReader(Reader):
     ) -> TypeScan:
         self._searches.append(scan := _RecordedScan(self, type_names, keep, parts))
         return scan
+
+    def stretch(
+        self, type_name: str, first: int, last: int, about: int
+    ) -> Steps[tuple[list[tuple[int, Row]], int]]:
+        found, last = yield from super().stretch(type_name, first, last, about)
+        for _, row in found:
+            self.saw(row.key, row)
+        self._searches.append(_RecordedStretch(type_name, first, last, {row.key for _, row in found}))
+        return found, last
 
     def validation(self, written: Collection[tuple[Key, Row | None]]) -> Validate | None:
         """What a commit must check besides the bases, given here, of the rows that it writes."""
@@ -146,6 +155,21 @@ class _RecordedScan(TypeScan):
         while self.done and not scan.done:
             for row in (yield from scan.next(WAVE_SIZE)):
                 if row.key not in self._seen:
+                    raise _changed(row.key)
+
+
+class _RecordedStretch(Struct):
+    type_name: str
+    first: int
+    last: int
+    seen: set[Key]
+
+    def recheck(self, reader: Reader) -> Steps[None]:
+        reached = self.first - 1
+        while reached < self.last:
+            found, reached = yield from reader.stretch(self.type_name, reached + 1, self.last, WAVE_SIZE)
+            for _, row in found:
+                if row.key not in self.seen:
                     raise _changed(row.key)
 
 

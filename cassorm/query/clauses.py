@@ -12,6 +12,7 @@ from sqlalchemy.orm import strategy_options
 from sqlalchemy.sql import elements
 
 from cassorm.exc import UnsupportedQuery
+from cassorm.model.columns import Compound, ModelColumn
 
 Params = Mapping[str, Any]
 
@@ -139,20 +140,29 @@ def write_clauses(statement: Any) -> WriteClauses:
     return WriteClauses(
         statement.table,
         state.get("_where_criteria", ()),
-        _by_name(state.get("_ordered_values") or (state.get("_values") or {}).items()),
-        [_by_name(row.items()) for row in rows],
+        _by_name(statement.table, state.get("_ordered_values") or (state.get("_values") or {}).items()),
+        [_by_name(statement.table, row.items()) for row in rows],
         statement._returning,
         statement._with_options,
     )
 
 
-def _by_name(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+def _by_name(table: Any, pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
     named = {}
     for column, value in pairs:
+        if isinstance(column, Compound):
+            column = column.__clause_element__()
         if not isinstance(column, str | elements.ColumnClause):
             raise unsupported(f"an assignment to {column}", "Assign the whole attribute.")
+        if isinstance(column, ModelColumn) and not _has_column(table, column):
+            raise unsupported(f"an assignment to {column} here", "Write to one class in each statement.")
         named[column if isinstance(column, str) else column.name] = value
     return named
+
+
+def _has_column(table: Any, column: ModelColumn) -> bool:
+    mapper = getattr(table, "info", {}).get("mapper")
+    return mapper is not None and column.owner is not None and issubclass(mapper.cls, column.owner.cls)
 
 
 class Loader(Struct):

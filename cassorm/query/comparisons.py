@@ -201,8 +201,14 @@ def contains(term: Term, item: Term, escape: str | None, negated: bool) -> Condi
             return Related(term, link, has_key_in(keys), negated)
         held = refers_to(term, keys)
         return Test(lambda row: not held.test(row)) if negated else held
+    if link is not None:
+        raise unsupported(f"contains() on {term.label}, which is one entity", "Use ==, or has().")
     if term.kind == "dict":
         raise unsupported(f"contains() on the dict {term.label}", "Use has_key(), or compare one [entry].")
+    if term.kind == "any" and item.constant and isinstance(item.fixed, dict | list):
+        raise unsupported(
+            f"{term.label}.contains() of a dict or a list", "Compare each [entry], or ask for each element."
+        )
     if term.kind in COLLECTIONS:
         if escape is not None:
             raise unsupported(f"an escape in {term.label}.contains()", "Elements are compared whole.")

@@ -13,6 +13,7 @@ from sqlalchemy.sql.functions import FunctionElement
 from sqlalchemy.sql.selectable import Exists, ScalarSelect
 
 from cassorm.exc import InvalidValue, UnsupportedQuery
+from cassorm.limits import MAX_NESTING
 from cassorm.model.columns import HAS, HAS_KEY, ModelColumn, TargetColumn
 from cassorm.model.mapper import Mapper, mapper_of
 from cassorm.model.state import Ref, key_of
@@ -78,14 +79,22 @@ class Compiler:
         """What was compiled, values and all: equal expressions leave traces of equal `repr`."""
         self.used: set[str] = set()
         """The names of the parameters that were bound."""
+        self._depth = 0
 
     def where(self, nodes: Iterable[Any]) -> Condition:
         return all_of([self.condition(node) for node in nodes])
+
+    def _descend(self) -> None:
+        """Terms and conditions run by recursion, as they are compiled."""
+        self._depth += 1
+        if self._depth > MAX_NESTING:
+            raise _too_deep()
 
     def condition(self, node: Any, negated: bool = False) -> Condition:
         """When the expression is true; or, if `negated`, when it is false."""
         node = unwrapped(node)
         operator = vars(node).get("operator")
+        self._descend()
         if operator in _COMPARISONS:
             self.trace.append((_name_of(operator), negated, node.modifiers))
             condition = self._comparison(node, _NEGATIONS.get(operator, operator), negated)
@@ -94,11 +103,12 @@ class Compiler:
             combine = all_of if (operator is ops.and_) != negated else any_of
             condition = combine([self.condition(clause, negated) for clause in node.clauses])
         elif operator in _LOGIC:
-            return self.condition(node.element, negated == (operator is ops.is_true))
+            condition = self.condition(node.element, negated == (operator is ops.is_true))
         else:
             self.trace.append(negated)
             condition = comparisons.is_true(self.term(node), negated)
         self.trace.append(")")
+        self._depth -= 1
         return condition
 
     def _comparison(self, node: Any, operator: Any, negated: bool) -> Condition:
@@ -108,7 +118,7 @@ class Compiler:
             if left.link is None:
                 raise InvalidValue(f"{left.label} is not a relationship. Use contains() or a comparison.")
             inner = Compiler(left.link.target, self.params)
-            inner.trace, inner.used = self.trace, self.used
+            inner.trace, inner.used, inner._depth = self.trace, self.used, self._depth
             return Related(left, left.link, inner.condition(node.right), negated)
         if operator is ops.in_op:
             return self._in(left, unwrapped(node.right), negated)
@@ -183,7 +193,9 @@ class Compiler:
         if isinstance(node, sql.ColumnClause) and node.is_literal and node.name.isdecimal():
             return self._constant(int(node.name))
         self.trace.append("(")
+        self._descend()
         term = self._compound(node)
+        self._depth -= 1
         self.trace.append(")")
         return term
 
@@ -223,6 +235,8 @@ class Compiler:
         if operator in functions.OPERATORS:
             symbol, apply = functions.OPERATORS[operator]
             operands = (node.left, node.right) if isinstance(node, sql.BinaryExpression) else node.clauses
+            if len(operands) > MAX_NESTING:
+                raise _too_deep()
             return reduce(
                 lambda a, b: functions.derive(f"{a.label} {symbol} {b.label}", apply, a, b),
                 map(self.term, operands),
@@ -303,10 +317,18 @@ def _name_of(operator: Any) -> Any:
 
 def nodes_in(nodes: Sequence[Any]) -> Iterator[Any]:
     """Each expression and those within it, left to right."""
-    for node in nodes:
-        yield node
+    waiting = list(reversed(nodes))
+    while waiting:
+        yield (node := waiting.pop())
         if not isinstance(node, sql.ColumnClause | sql.BindParameter | ScalarSelect):
-            yield from nodes_in(list(node.get_children()))
+            waiting += reversed(list(node.get_children()))
+
+
+def _too_deep() -> UnsupportedQuery:
+    return unsupported(
+        f"an expression that is nested more than {MAX_NESTING} deep",
+        "Give the alternatives to one or_() or in_(), and work out long formulas in Python.",
+    )
 
 
 def _refusal(node: Any) -> UnsupportedQuery:
@@ -318,6 +340,14 @@ def _refusal(node: Any) -> UnsupportedQuery:
         return unsupported(f"the column {node.name!r}, which is not a model's", "Use a model's attribute.")
     if isinstance(node, sql.Tuple):
         return unsupported("tuple_()", "Use and_() and or_(), or paginate().")
+    if isinstance(node, sql.Cast | sql.TypeCoerce):
+        return unsupported("cast() or type_coerce()", "Compare the attribute with a value of its own type.")
+    if isinstance(node, sql.Extract):
+        return unsupported("extract()", "Compare the attribute with the first and last moments wanted.")
+    if isinstance(node, sql.CollectionAggregate):
+        return unsupported("any_() or all_()", "Use in_(), or contains() on a collection.")
+    if isinstance(node, sql.ClauseList):
+        return unsupported("a Bundle, or a list of expressions", "Select the columns one by one.")
     if isinstance(node, sql.Over):
         return unsupported("a window function", "Use group_by(), or work it out in Python.")
     what = _name_of(vars(node).get("operator") or vars(node).get("modifier")) or type(node).__name__.lower()

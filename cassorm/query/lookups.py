@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import partial
-from itertools import islice
 
 from msgspec import structs
 
@@ -13,22 +12,19 @@ from cassorm.model.mapper import Mapper
 from cassorm.protocol.steps import Steps, gather
 from cassorm.query.conditions import (
     TRUE,
-    Among,
     Condition,
-    Either,
-    Holds,
     Related,
     all_of,
     has_key_in,
     refers_to,
 )
 from cassorm.query.matches import Matches
+from cassorm.query.pending import candidates
 from cassorm.query.planner import (
     Built,
     Route,
     Search,
     is_wasteful,
-    keys_named,
     refusal,
     route_for,
     served_by,
@@ -52,8 +48,8 @@ def find(source: Source, search: Search) -> Steps[Matches]:
     if leader is not None:
         keys = yield from _linking_keys(source, leader, search.may_scan)
         return (yield from find(source, _given(search, leader, keys)))
-    pending = yield from _pending_matches(source, search)
-    return Matches(source, search, route, pending, partial(_sift, source))
+    pending = yield from pending_matches(source, search)
+    return Matches(source, search, route, pending, partial(sift, source))
 
 
 def find_all(source: Source, search: Search) -> Steps[list[Row]]:
@@ -99,6 +95,12 @@ def _lead(search: Search, built: Built) -> tuple[Related | None, Route]:
     return None, route
 
 
+def has_no_index(search: Search, built: Built) -> bool:
+    """Whether it would go through the whole type."""
+    leader, route = _lead(search, built)
+    return leader is None and (route.path is None or is_wasteful(search, route))
+
+
 def _is_direct(route: Route) -> bool:
     return route.path is not None and route.path.most < math.inf
 
@@ -134,7 +136,7 @@ def _linking_keys(source: Source, related: Related, may_scan: bool) -> Steps[lis
     return sorted(keys)
 
 
-def _sift(source: Source, condition: Condition, rows: list[Row]) -> Steps[list[Row]]:
+def sift(source: Source, condition: Condition, rows: list[Row]) -> Steps[list[Row]]:
     """The rows that meet a condition. Nothing is looked up for a row that its own values rule out."""
     if related := condition.related():
         rows = list(filter(all_of([part for part in condition.parts() if not part.related()]).test, rows))
@@ -166,40 +168,11 @@ def _look_up(source: Source, related: Related, rows: list[Row]) -> Steps[None]:
         limit *= 2
 
 
-def _pending_matches(source: Source, search: Search) -> Steps[list[Row]]:
+def pending_matches(source: Source, search: Search) -> Steps[list[Row]]:
+    """All the drafts that match; or, if there is a limit, at least those that can come within it."""
     if not source.drafts:
         return []
-    where = search.where
-    candidates = _pending_candidates(source, search.mapper, where)
-    if candidates is None:
-        candidates = source.pending(search.mapper)
+    where, rows = search.where, candidates(source, search)
     if where.related():
-        return (yield from _sift(source, where, list(candidates)))
-    return list(islice(filter(where.test, candidates), None if search.order else search.limit))
-
-
-def _pending_candidates(source: Source, mapper: Mapper, where: Condition) -> Iterable[Row] | None:
-    """The drafts that an equality points to, so that a query does not cost a test of every one."""
-    parts = where.parts()
-    for part in parts:
-        if (keys := keys_named(mapper, part)) is not None:
-            return [row for row in map(source.drafts.get, keys) if row and row.type in mapper.family]
-    choices: list[Iterable[Row]] = []
-    for part in parts:
-        if isinstance(part, Among | Holds) and part.term.column:
-            choices.append(source.pending_with(mapper, part.term.column, part.values))
-        elif isinstance(part, Either):
-            found = [_pending_candidates(source, mapper, choice) for choice in part.conditions]
-            if None not in found:
-                choices.append(row for rows in found for row in rows or ())
-    return {row.key: row for row in _shortest(choices)}.values() if choices else None
-
-
-def _shortest(choices: list[Iterable[Row]]) -> list[Row]:
-    """Takes from each only as many as the shortest has."""
-    taken: list[tuple[Iterator[Row], list[Row]]] = [(iter(choice), []) for choice in choices]
-    while True:
-        for rest, rows in taken:
-            if (row := next(rest, None)) is None:
-                return rows
-            rows.append(row)
+        return (yield from sift(source, where, list(rows)))
+    return list(filter(where.test, rows))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Generic, TypeVar
 
 import attrs
@@ -12,12 +12,14 @@ from msgspec import Struct, msgpack
 from cassorm.exc import InvalidValue
 from cassorm.protocol.layout import digest
 from cassorm.protocol.steps import Steps
+from cassorm.query import unordered
 from cassorm.query.clauses import unsupported
 from cassorm.query.lookups import find_all
 from cassorm.query.order import Mark, mark_of, total_order
 from cassorm.query.planner import Search
 from cassorm.query.selection import Selection
 from cassorm.query.source import Source
+from cassorm.query.unordered import Spot
 from cassorm.store.requests import Row
 
 T = TypeVar("T")
@@ -40,7 +42,8 @@ class Page(Generic[T]):
 class _Cursor(Struct, array_like=True):
     backwards: bool
     mark: Mark | None
-    """The page starts beyond it. None: at the very end."""
+    spot: Spot | None = None
+    """The page starts beyond the mark or the spot. With neither, it starts at the very end."""
 
 
 def page_of_rows(source: Source, selection: Selection, size: int, text: str | None) -> Steps[Page[Row]]:
@@ -57,13 +60,27 @@ def page_of_rows(source: Source, selection: Selection, size: int, text: str | No
     walked = [sort.reversed() for sort in order] if backwards else order
     search = Search(selection.mapper, selection.where, walked, size + 1, cursor.mark)
     search.images = not selection.for_update
-    rows = yield from find_all(source, search)
+    places: Sequence[tuple[Mark | None, Spot | None]]
+    if (
+        selection.sorts
+        or cursor.mark
+        or (not cursor.spot and (yield from unordered.is_served(source, search)))
+    ):
+        rows = yield from find_all(source, search)
+        places = [(mark_of(order, row), None) for row in (*rows[:1], *rows[size - 1 : size])]
+    else:
+        search.order, search.limit = (), None
+        if cursor.spot is None:
+            placed = yield from unordered.first_rows(source, search, size + 1, backwards)
+        else:
+            placed = yield from unordered.rows_beyond(source, search, cursor.spot, size + 1, backwards)
+        rows, places = [row for _, row in placed], [(None, spot) for spot, _ in placed[:size]]
     onwards = back = None
     if len(rows) > size:
         del rows[size:]
-        onwards = _encode(query, _Cursor(backwards, mark_of(order, rows[-1])))
-    if cursor.mark is not None:
-        back = _encode(query, _Cursor(not backwards, mark_of(order, rows[0]) if rows else None))
+        onwards = _encode(query, _Cursor(backwards, *places[-1]))
+    if cursor.mark or cursor.spot:
+        back = _encode(query, _Cursor(not backwards, *(places[0] if rows else (None, None))))
     return Page(rows[::-1], back, onwards) if backwards else Page(rows, onwards, back)
 
 

@@ -9,6 +9,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from cassorm.exc import InvalidValue
+from cassorm.values.errors import shown
 
 
 class Like(Struct):
@@ -66,7 +67,7 @@ def _folded(text: str) -> str:
 def regexp(pattern: str, flags: str | None) -> Callable[[str], object]:
     try:
         return re.compile(f"(?{flags}){pattern}" if flags else pattern).search
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise InvalidValue(
-            f"{pattern!r} is not a regular expression of Python's: {error}. Correct it."
+            f"{shown(pattern)} is not a regular expression of Python's: {error}. Correct it."
         ) from None

@@ -9,7 +9,7 @@ from sqlalchemy import Subquery, Table
 from sqlalchemy.sql import elements as sql
 from sqlalchemy.sql import operators
 from sqlalchemy.sql.functions import FunctionElement
-from sqlalchemy.sql.selectable import FromClause, Join
+from sqlalchemy.sql.selectable import Exists, FromClause, Join
 
 from cassorm.exc import InvalidValue
 from cassorm.model.columns import ModelColumn, column_of
@@ -64,7 +64,9 @@ class Selection:
         self.offset = _count(compiler, clauses.offset, "offset") or 0
 
         columns, self.distinct = list(clauses.columns), clauses.distinct
-        if columns and vars(unwrapped(columns[0])).get("operator") is operators.distinct_op:
+        if not columns:
+            raise unsupported("a select of nothing", "Name the class, or its columns.")
+        if vars(unwrapped(columns[0])).get("operator") is operators.distinct_op:
             first, inner = columns[0], unwrapped(columns[0]).element
             columns[0], self.distinct = (
                 inner.label(first.name) if isinstance(first, sql.Label) else inner,
@@ -140,6 +142,10 @@ def _subject(clauses: SelectClauses) -> Mapper:
     for node in nodes_in([*clauses.columns, *clauses.where, *clauses.group_by]):
         if isinstance(node, ModelColumn) and node.owner is not None:
             return mapper_of(node.owner.cls)
+        if isinstance(node, Exists):
+            raise unsupported("exists()", "Select the id with limit(1), and see whether there is a row.")
+        if isinstance(node, sql.ColumnClause) and node.table is not None:
+            return mapper_in(node.table)
     raise unsupported("a select that names no model class", "Add select_from(), with an Entity class.")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from cassorm.model.mapper import Mapper
@@ -28,3 +28,8 @@ class Source(Protocol):
 
     def pending_with(self, mapper: Mapper, name: str, order_keys: Collection[bytes], /) -> Iterable[Row]:
         """Those whose attribute, or an element of it, has one of these order keys. Some may repeat."""
+
+    def pending_within(
+        self, mapper: Mapper, name: str, spans: Sequence[tuple[bytes, bytes]], reverse: bool, /
+    ) -> Iterable[Row]:
+        """The same for ranges of order keys, which are apart and ascend. The rows come by those keys."""

@@ -11,7 +11,7 @@ from sqlalchemy.event.base import _registrars
 from sqlalchemy.exc import InvalidRequestError
 from sqlalchemy.orm import scoped_session
 
-from cassorm.model.columns import ModelColumn
+from cassorm.model.columns import Compound, ModelColumn
 from cassorm.model.entity import Entity
 from cassorm.model.inspection import EntityState
 from cassorm.model.model_info import ModelInfo, info_of
@@ -100,7 +100,7 @@ class _Gate:
         elif isinstance(target, ModelInfo) or (issubclass(kind, Entity) and kind is target):
             names = vars(_EntityEvents)["dispatch"]._event_names
             target = target if isinstance(target, ModelInfo) else info_of(target.__mapper__)
-        elif not issubclass(kind, Entity | ModelColumn):
+        elif not issubclass(kind, Entity | ModelColumn | Compound):
             return None
         if identifier not in names:
             remedy = f"Choose from {', '.join(names)}" if names else "Listen on an entity class or a session"

@@ -6,17 +6,18 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import ClauseElement, Delete, Insert, exc, select
+from msgspec import structs
+from sqlalchemy import BindParameter, ClauseElement, Delete, Insert, bindparam, exc, select
 
 from cassorm import limits
 from cassorm.exc import Conflict, InvalidValue, LimitExceeded
 from cassorm.model.attributes import Attribute, Link, Property
-from cassorm.model.columns import ModelColumn
+from cassorm.model.columns import ModelColumn, column_of
 from cassorm.model.mapper import Mapper
 from cassorm.model.state import Ref, state_of
 from cassorm.protocol.steps import Steps
 from cassorm.query.clauses import Params, WriteClauses, WriteResult, unsupported, write_clauses
-from cassorm.query.compiler import Compiler
+from cassorm.query.compiler import Compiler, nodes_in
 from cassorm.query.conditions import among
 from cassorm.query.lookups import find_all
 from cassorm.query.planner import Search
@@ -48,10 +49,10 @@ def write(work: UnitOfWork, statement: Any, params: Params | Sequence[Params] | 
             return outputs.heading.write_result(zip(*columns, strict=True), len(rows))
         if isinstance(statement, Insert):
             entities = _insert(work, mapper, clauses, sets)
-        elif clauses.where or clauses.values or isinstance(params, Mapping | None):
+        elif isinstance(params, Mapping | None) or not _goes_by_id(clauses, sets):
             entities = yield from _update(work, mapper, clauses, sets)
         else:
-            entities = yield from _update_by_id(work, mapper, sets)
+            entities = yield from _update_by_id(work, mapper, clauses, sets)
         yield from work.autoflush()  # A value that cannot be stored fails the statement, and undoes it.
         drafts = [state_of(entity).draft for entity in entities]
         columns = yield from projection.columns([draft for draft in drafts if draft is not None])
@@ -70,7 +71,10 @@ def _insert(work: UnitOfWork, mapper: Mapper, clauses: WriteClauses, sets: Seque
     for params in sets:
         for row in clauses.rows or [clauses.values]:
             values = _values(mapper, row, Compiler(None, params))
-            entities.append(mapper.cls(**{name: value(NO_ROW) for name, value in values.items()}))
+            given = {name: value(NO_ROW) for name, value in values.items()}
+            if given.get("id", "") is None:  # As in SQLAlchemy, this asks for a generated one.
+                del given["id"]
+            entities.append(mapper.cls(**given))
     for entity in entities:
         work.add(entity)
     return entities
@@ -94,7 +98,17 @@ def _update(
     return changed
 
 
-def _update_by_id(work: UnitOfWork, mapper: Mapper, sets: Sequence[Params]) -> Steps[list[Entity]]:
+def _goes_by_id(clauses: WriteClauses, sets: Sequence[Params]) -> bool:
+    """Whether a list of parameters names the entities itself, rather than filling in a `bindparam`."""
+    expressions = [*clauses.where, *[v for v in clauses.values.values() if isinstance(v, ClauseElement)]]
+    if any(isinstance(node, BindParameter) and node.key == "id" for node in nodes_in(expressions)):
+        return False
+    return not expressions or any("id" in params for params in sets)
+
+
+def _update_by_id(
+    work: UnitOfWork, mapper: Mapper, clauses: WriteClauses, sets: Sequence[Params]
+) -> Steps[list[Entity]]:
     if not all(isinstance(params.get("id"), str) for params in sets):
         raise InvalidValue(f"An update of {mapper.name} from a list needs an id in each dict. Add them.")
     id = attribute_term(mapper, mapper, "id")
@@ -102,6 +116,9 @@ def _update_by_id(work: UnitOfWork, mapper: Mapper, sets: Sequence[Params]) -> S
     found = {entity.id: entity for entity in _current_entities(work, mapper, rows)}
     if missing := [params["id"] for params in sets if params["id"] not in found]:
         raise Conflict(f"There is no {mapper.name} {missing[0]!r} to update. Nothing was changed.", missing)
+    if clauses.where or clauses.values:
+        own = column_of(mapper, "id") == bindparam("id")
+        return (yield from _update(work, mapper, structs.replace(clauses, where=[own, *clauses.where]), sets))
     for params in sets:
         given = {name: value for name, value in params.items() if name != "id"}
         _assign(found[params["id"]], NO_ROW, _values(mapper, given, Compiler(None, {})))

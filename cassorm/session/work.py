@@ -53,6 +53,7 @@ class UnitOfWork(IdentityMap):
         self.reader = RecordingReader(client) if self.serializable else Reader(client)
         self.active = False
         self.absent: list[str] = []  # keys that a guarded get did not find
+        self.foreign: set[str] = set()  # keys whose rows were not of a class that was asked for
         self.former_parents: dict[tuple[str, str], dict[int, Entity]] = {}  # by relationship and child
         self.still_needed: list[tuple[Backref, str]] = []  # deleted keys that a required reference had
         self.claimed: dict[bytes, str] = {}
@@ -101,6 +102,11 @@ class UnitOfWork(IdentityMap):
     def pending_with(self, mapper: Mapper, name: str, order_keys: Iterable[bytes]) -> Iterable[Row]:
         return self.pending_rows.having(mapper, name, order_keys)
 
+    def pending_within(
+        self, mapper: Mapper, name: str, spans: Sequence[tuple[bytes, bytes]], reverse: bool
+    ) -> Iterable[Row]:
+        return self.pending_rows.within(mapper, name, spans, reverse)
+
     def autoflush(self) -> Steps[None]:
         self.active = True
         self.encode_changes()
@@ -113,10 +119,10 @@ class UnitOfWork(IdentityMap):
         self, mapper: Mapper, ids: Sequence[object], *, refresh: bool = False, guard: bool = False
     ) -> Steps[list[Any]]:
         self.active = True
-        candidates = [mapper.keys_for(id) for id in ids]
+        candidates = [mapper.keys_to_look_up(id) for id in ids]
         keys = [key for each in candidates for key in each]
         found = yield from self.fetch(mapper, keys, refresh=refresh, guard=guard)
-        if len(keys) == len(ids):
+        if len(keys) == len(ids) and all(candidates):
             return [found.get(key) for key in keys]
         return [
             _only(mapper, id, [found[key] for key in each if key in found])
@@ -166,7 +172,9 @@ class UnitOfWork(IdentityMap):
         return state.epoch != self.epoch and not self.has_changes(entity, state)
 
     def _not_found(self, key: str, row: Row | None, guard: bool) -> None:
-        if guard and row is None:
+        if row is not None:
+            self.foreign.add(key)
+        elif guard:
             self.absent.append(key)
         state = self.states.get(key)
         if (

@@ -20,6 +20,8 @@ Entry: TypeAlias = tuple[bytes, bytes]
 FIRST_WRITE = 1
 """The timestamp of a row's unconditional first write: below every ballot."""
 
+FIRST_POSITION, LAST_POSITION = 1 - 2**63, 2**63 - 1
+
 RECORD_TTL = 7 * 24 * 3600
 
 
@@ -155,6 +157,9 @@ class Scan(Struct):
     """`tuple[list[Row], bytes | None]`: up to `limit` entity rows of a type, and the cursor to go on from.
 
     The type is cut into `parts` disjoint parts, of which this reads one. Only a None cursor ends it.
+
+    Each key has a position, which lasts as long as its row; a few keys may share one. Given a `span`, the
+    first and last position to read, the items are `(position, row)` in that order, and there is one part.
     """
 
     type: str
@@ -162,6 +167,7 @@ class Scan(Struct):
     cursor: bytes | None = None
     part: int = 0
     parts: int = 1
+    span: tuple[int, int] | None = None
 
 
 class Browse(Struct):

@@ -11,7 +11,7 @@ class Traffic:
         self.clear()
 
     def clear(self):
-        self.waves = self.rows = self.entries = self.scans = 0
+        self.waves = self.rows = self.entries = self.scans = self.scanned = 0
 
     def note(self, wave, replies):
         self.waves += any(isinstance(request, ReadRows | Slice | Scan) for request in wave)
@@ -22,6 +22,7 @@ class Traffic:
                 self.entries += sum(map(len, reply.values()))
             elif isinstance(request, Scan):
                 self.scans += 1
+                self.scanned += len(reply[0])
 
 
 def settle(engine):

@@ -1,3 +1,4 @@
+import itertools
 import re
 import subprocess
 import sys
@@ -7,7 +8,9 @@ import pytest
 from sqlalchemy import Index, delete, func, select
 
 from cassorm import Entity, Session, create_all
-from cassorm.exc import InvalidValue, UnsupportedQuery
+from cassorm.exc import Conflict, InvalidValue, UnsupportedQuery
+from cassorm.query import unordered
+from cassorm_tests.query.conftest import settle
 from cassorm_tests.query.models import User, many, store
 
 
@@ -35,7 +38,7 @@ def test_pages_go_both_ways_through_equal_keys(session):
     assert re.fullmatch(r"[\w-]+", first.next)
     assert session.paginate(by_age(), size=4, cursor=last.previous) == second
     assert numbers(session.paginate(by_age(), size=9, cursor=second.previous)) == [0, 1, 2, 3]
-    assert session.paginate(select(User.age), size=10).items == [n // 3 for n in range(10)]
+    assert sorted(session.paginate(select(User.age), size=10).items) == [n // 3 for n in range(10)]
 
 
 def test_a_cursor_outlives_its_row(session):
@@ -90,6 +93,88 @@ def test_pages_with_no_order_follow_an_index_on_the_id(engine, traffic):
         cursor = session.paginate(select(Leaf.id), size=2).next
         assert session.paginate(select(Leaf.id), size=2, cursor=cursor).items == ["c", "d"]
         assert traffic.scans == 0
+
+
+def walk(session, statement, size):
+    """The items of all the pages, which are the same on the way back."""
+    pages = [session.paginate(statement, size=size)]
+    while pages[-1].next:
+        pages.append(session.paginate(statement, size=size, cursor=pages[-1].next))
+    assert all(len(page.items) == size for page in pages[:-1])
+    for earlier, later in itertools.pairwise(pages):
+        assert session.paginate(statement, size=size, cursor=later.previous) == earlier
+    return [item for page in pages for item in page.items]
+
+
+@pytest.mark.parametrize("most_listed", [20, 5000])
+def test_pages_with_no_order_have_each_match_once(engine, monkeypatch, most_listed):
+    monkeypatch.setattr(unordered, "MOST_LISTED", most_listed)
+    store(engine, many(90))
+    with Session(engine) as session:
+        session.delete(session.get(User, "u0050"))
+        session.get(User, "u0001").age, session.get(User, "u0080").age = 70, 0
+        session.add_all([User(email=f"new{n}", age=4 * n) for n in range(9)])
+        for where in (True, User.age > 9, User.email.like("%1%"), User.team.has(name="T1"), User.age < 0):
+            statement = select(User.id).where(where)
+            assert sorted(walk(session, statement, 16)) == sorted(session.scalars(statement))
+
+
+@pytest.mark.parametrize("most_listed", [20, 5000])
+def test_a_job_that_changes_what_it_filters_by_meets_each_row_once(engine, traffic, monkeypatch, most_listed):
+    monkeypatch.setattr(unordered, "MOST_LISTED", most_listed)
+    store(engine, many(120))
+    with Session(engine) as session:
+        cursor, met = None, []
+        while cursor or not met:
+            traffic.clear()
+            page = session.paginate(select(User).where(User.age >= 0), size=20, cursor=cursor)
+            assert not cursor or traffic.scanned + traffic.rows <= 50
+            for user in page:
+                user.age += 100
+                met.append(user.id)
+            session.commit()
+            settle(engine)
+            cursor = page.next
+    assert sorted(met) == [f"u{n:04}" for n in range(120)]
+
+
+def test_a_page_of_a_scan_costs_the_same_at_any_depth_either_way(engine, traffic):
+    store(engine, many(600))
+    with Session(engine) as session:
+        page = session.paginate(select(User.id), size=10)
+        while page.next:
+            traffic.clear()
+            page = session.paginate(select(User.id), size=10, cursor=page.next)
+            assert 0 < traffic.scanned <= 20
+        for _ in range(10):
+            traffic.clear()
+            page = session.paginate(select(User.id), size=10, cursor=page.previous)
+            assert len(page.items) == 10 and traffic.scanned <= 300 and traffic.waves <= 14
+
+
+def test_pages_cross_from_class_to_class(engine, traffic):
+    class Bird(Entity, type_name="pages.Bird", id_prefix="bird:"):
+        pass
+
+    class Wren(Bird, type_name="pages.Wren", id_prefix="wren:"):
+        pass
+
+    create_all(engine, [Bird, Wren])
+    with Session(engine) as session:
+        session.add_all(birds := [cls(id=str(n)) for cls in (Bird, Wren) for n in range(300)])
+        session.commit()
+        traffic.clear()
+        assert sorted(map(id, walk(session, select(Bird), 23))) == sorted(map(id, birds))
+        assert traffic.scanned < 12 * len(birds) and traffic.waves < 400
+
+
+def test_a_serializable_page_of_a_scan_notices_a_newcomer(engine):
+    store(engine, many(3))
+    with Session(engine, isolation_level="SERIALIZABLE") as session:
+        session.paginate(select(User)).items[0].age = 9
+        store(engine, [User(email="late")])
+        with pytest.raises(Conflict):
+            session.commit()
 
 
 def test_what_cannot_be_paged(session):

@@ -125,14 +125,28 @@ def test_a_backref_whose_index_is_not_built_costs_one_scan(engine, traffic, monk
 
 def test_a_query_between_adds_tests_only_the_drafts_that_it_points_to(engine, monkeypatch):
     store(engine, [])
-    taken, shortest = [], lookups._shortest
-    monkeypatch.setattr(lookups, "_shortest", lambda choices: taken.append(rows := shortest(choices)) or rows)
+    taken, candidates = [], lookups.candidates
+    monkeypatch.setattr(lookups, "candidates", lambda *args: taken.append(rows := candidates(*args)) or rows)
     with Session(engine) as session:
         for n in range(30):
             session.add(User(id=f"u{n}", email=f"{n}@x"))
             either = or_(User.email == f"{n}@x", User.nick == "none")
             assert ids(session, select(User).where(User.level == Level.LOW, either)) == [f"u{n}"]
     assert max(map(len, taken)) == 1
+    with Session(engine) as session:
+        for n in range(1, 60):
+            session.add(User(id=f"u{n:02}", email=f"{n}@x", age=n, nick=f"{n:02}" if n % 2 else None))
+            assert ids(session, select(User).where(User.age >= n)) == [f"u{n:02}"]
+            assert ids(session, select(User).order_by(User.age.desc()).limit(1)) == [f"u{n:02}"]
+            assert ids(session, select(User).order_by(User.nick).limit(1)) == ["u01"]
+            assert len(ids(session, select(User).where(User.level == Level.LOW).limit(1))) == 1
+            assert session.scalar(select(func.max(User.age))) == n
+        session.get(User, "u59").age = 0
+        page = session.paginate(select(User.age).order_by(User.age.desc()), size=1)
+        for age in range(58, 0, -1):
+            assert page.items == [age]
+            page = session.paginate(select(User.age).order_by(User.age.desc()), size=1, cursor=page.next)
+    assert max(map(len, taken)) <= 3
 
 
 def test_loader_options(engine, traffic):

@@ -375,6 +375,19 @@ class TestScans:
         found = [row for part in range(parts) for row in scan(store, type, limit, part=part, parts=parts)]
         assert sorted(found, key=lambda row: row.key) == sorted(rows, key=lambda row: row.key)
 
+    def test_a_span_has_the_rows_between_two_lasting_positions_in_order(self, store):
+        type = fresh()
+        rows = [state(fresh() + "é" * n, "v1", type=type) for n in range(12)]
+        write(store, *(PutRow(row, FIRST_WRITE) for row in rows))
+        everything = scan(store, type, 5, span=(1 - 2**63, 2**63 - 1))
+        positions = [position for position, _ in everything]
+        assert positions == sorted(positions)
+        assert sorted(row.key for _, row in everything) == sorted(row.key for row in rows)
+        write(store, *(PutRow(row, 2) for row in reversed(rows)))
+        assert scan(store, type, 2, span=(positions[3], positions[8])) == everything[3:9]
+        assert scan(store, type, 2, span=(positions[3] + 1, positions[8] - 1)) == everything[4:8]
+        assert scan(store, type, 2, span=(positions[3], positions[3])) == everything[3:4]
+
     def test_an_id_that_is_deleted_and_inserted_again_is_not_met_twice(self, store):
         type = fresh()
         keys = [fresh() for _ in range(5)]

@@ -22,7 +22,7 @@ from cassandra.bytesio import BytesIOReader
 from cassandra.connection import ConnectionShutdown, _Frame
 from cassandra.deserializers import make_deserializers
 from cassandra.io import libevreactor
-from cassandra.murmur3 import murmur3
+from cassandra.murmur3 import murmur3 as murmur3
 from cassandra.obj_parser import ListParser
 from cassandra.parsing import ParseDesc
 from cassandra.policies import HostDistance

@@ -9,7 +9,7 @@ from typing import Any
 from cassorm.store.cassandra import wire
 from cassorm.store.cassandra.calls import FEW_KEYS, Call, Reply
 from cassorm.store.cassandra.context import Context
-from cassorm.store.cassandra.driver import describe, parse_map, parse_rows
+from cassorm.store.cassandra.driver import describe, murmur3, parse_map, parse_rows
 from cassorm.store.cassandra.errors import Kind
 from cassorm.store.requests import Browse, ReadCatalog, ReadRecords, ReadRows, Row, Scan, Slice
 
@@ -151,9 +151,14 @@ def scan(context: Context, request: Scan, reply: Reply) -> Iterator[Call]:
         rows, cursor = parse_rows(answer, _ENTITY)
         if rows:
             size.saw(len(answer), len(rows))
-        reply.value = _entities(rows), cursor
+        items: list[Any] = _entities(rows)
+        if span:
+            items = [(murmur3(row.key.encode()), row) for row in items]
+        reply.value = items, cursor
 
-    values = wire.text(request.type), *map(wire.bigint, _token_range(request))
+    span = request.span
+    tokens = [span[0] - 1, span[1]] if span else _token_range(request)
+    values = wire.text(request.type), *map(wire.bigint, tokens)
     rows = size.rows(min(request.limit, MOST_PAGE_ROWS))
     body = wire.execute_page(context.handles["scan"], context.level, values, rows, request.cursor)
     weight, on_silence = rows * size.bytes, partial(size.too_many, rows)

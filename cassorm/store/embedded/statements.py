@@ -61,7 +61,7 @@ READ_ROWS = """SELECT id, version, meta, type, content, intent, intent_time, pos
     WHERE id IN ({values}) AND (content IS NOT NULL OR intent IS NOT NULL)"""
 
 SCAN = """SELECT id, version, meta, type, content, intent, intent_time, position FROM "{t}_rows"
-    WHERE type = ? AND position > ? AND position % ? = ? ORDER BY position LIMIT ?"""
+    WHERE type = ? AND position > ? AND position <= ? AND position % ? = ? ORDER BY position LIMIT ?"""
 
 BROWSE_ROWS = """SELECT id, version, meta, type, content, intent, intent_time, position FROM "{t}_rows"
     WHERE position > ? AND typeof(id) = ? AND (content IS NOT NULL OR intent IS NOT NULL)

@@ -185,11 +185,15 @@ class Tables:
             if (entries := self._execute(statement, (partition, start, end, limit)).fetchall())
         }
 
-    def _scan(self, request: r.Scan) -> tuple[list[Row], bytes | None]:
-        after = int.from_bytes(request.cursor or b"")
-        parameters = (request.type, after, request.parts, request.part, request.limit)
+    def _scan(self, request: r.Scan) -> tuple[list[Any], bytes | None]:
+        first, last = request.span or (r.FIRST_POSITION, r.LAST_POSITION)
+        after = int.from_bytes(request.cursor) if request.cursor else first - 1
+        parameters = (request.type, after, last, request.parts, request.part, request.limit)
         found = self._run(sql.SCAN, parameters).fetchall()
-        return _unpack(found), found[-1][-1].to_bytes(8) if len(found) == request.limit else None
+        items = _unpack(found)
+        if request.span:
+            items = [(cells[-1], row) for cells, row in zip(found, items, strict=True)]
+        return items, found[-1][-1].to_bytes(8) if len(found) == request.limit else None
 
     def _browse(self, request: r.Browse) -> tuple[list[Any], bytes | None]:
         if request.part:

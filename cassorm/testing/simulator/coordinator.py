@@ -107,17 +107,20 @@ class Coordinator:
                 found[partition] = entries
         return found
 
-    def _scan(self, request: requests.Scan, origin: object) -> Procedure[tuple[list[Row], bytes | None]]:
+    def _scan(self, request: requests.Scan, origin: object) -> Procedure[tuple[list[Any], bytes | None]]:
         def of_type(key: str, partition: Partition) -> Partition:
             row = partition.row(key)
             return partition if row and row.type == request.type else EMPTY
 
         ids = [key for _, key in self._cluster.addresses(ROWS) if isinstance(key, str)]
-        rows: list[Row] = []
+        rows: list[Any] = []
+        first, last = request.span or (requests.FIRST_POSITION, requests.LAST_POSITION)
         for token, key in sorted((_token(key), key) for key in ids):
+            if not first <= (position := int.from_bytes(token[:4])) <= last:
+                continue
             if token > (request.cursor or b"") and token[0] * request.parts // 256 == request.part:
                 if row := (yield from self._cluster.read((ROWS, key), partial(of_type, key))).row(key):
-                    rows.append(row)
+                    rows.append((position, row) if request.span else row)
                 if len(rows) == request.limit:
                     return rows, token
         return rows, None
