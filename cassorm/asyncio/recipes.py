@@ -60,7 +60,8 @@ class UniquenessConstraint(UniquenessBase):
         await self._runner.run(self._acquire())
 
     async def acquire_and_mutate(self, session: AsyncSession) -> None:
-        await session._work.wait_for(self._acquire_and_mutate(session), self._runner)
+        steps = self._acquire_and_mutate(session, AsyncSession)
+        await session._work.wait_for(steps, self._runner)
 
     async def release(self) -> None:
         await self._runner.run(self._release())

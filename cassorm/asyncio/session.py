@@ -19,7 +19,7 @@ from cassorm.query import Page, Plan
 from cassorm.session import flushing, merging, statements
 from cassorm.session.base import TransactionBase
 from cassorm.session.events import Listenable
-from cassorm.session.operations import Maker, Operations, Options, Parameters
+from cassorm.session.operations import Maker, Operations, Options, Parameters, refuse_keywords
 from cassorm.session.retrying import DEFAULT_ATTEMPTS, Attempts
 from cassorm.session.session import Session
 
@@ -96,7 +96,8 @@ class AsyncSession(Operations):
     async def delete_all(self, entities: Iterable[Entity]) -> None:
         await self._work.wait_for(self._work.delete_all(list(entities)))
 
-    async def merge(self, entity: E) -> E:
+    async def merge(self, entity: E, *, load: bool = True, **others: Any) -> E:
+        refuse_keywords("merge", others if load else {"load=False": True})
         return cast(E, await self._work.wait_for(merging.merge(self._work, entity)))
 
     async def refresh(

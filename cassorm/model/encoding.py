@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -12,9 +13,9 @@ from cassorm.exc import IntegrityError, InvalidValue, LimitExceeded
 from cassorm.limits import MAX_ENTITY_BYTES
 from cassorm.model.access import immutable
 from cassorm.model.attributes import Attribute, Property, Relationship
-from cassorm.model.links import forward_value
+from cassorm.model.links import forward_value, hidden_keys
 from cassorm.model.resolve import IDENTITY
-from cassorm.model.state import State, key_of
+from cassorm.model.state import STATE, State, key_of
 from cassorm.store.requests import Row
 from cassorm.values import Unfit, codec_for
 from cassorm.values.references import encode_many, encode_named
@@ -36,7 +37,7 @@ def encode(entity: Entity, state: State) -> Row:
             if each.field.validator is not None:
                 attrs.setters.validate(entity, each.field, values[each.name])
         for each in mapper.properties:
-            if (text := _property_text(each, values[each.name])) is not None:
+            if (text := property_text(each, values[each.name])) is not None:
                 props[each.key] = text
         for link in mapper.relationships:
             if (text := _relationship_text(entity, link)) is not None:
@@ -56,7 +57,7 @@ def encode(entity: Entity, state: State) -> Row:
             for each in mapper.properties
             if each.key in mapper.required_keys - row.props.keys()
         }
-        texts = {key: _property_text(each, getattr(entity, each.name)) for key, each in absent.items()}
+        texts = {key: property_text(each, getattr(entity, each.name)) for key, each in absent.items()}
         row = structs.replace(row, props=row.props | texts)
     return within_limit(row, state)
 
@@ -67,7 +68,7 @@ def _with_changes(entity: Entity, state: State, draft: Row, suspects: Iterable[A
         if isinstance(attribute, Property):
             if attribute.name not in entity.__dict__:
                 continue
-            map_name, text = "props", _property_text(attribute, entity.__dict__[attribute.name])
+            map_name, text = "props", property_text(attribute, entity.__dict__[attribute.name])
         else:
             assert isinstance(attribute, Relationship)
             map_name, text = attribute.map, _relationship_text(entity, attribute)
@@ -103,7 +104,7 @@ def _means(attribute: Property | Relationship, row: Row, text: str | None) -> bo
     return text == _keys_text(attribute, value)
 
 
-def _property_text(attribute: Property, value: Any) -> str | None:
+def property_text(attribute: Property, value: Any) -> str | None:
     if value is None:
         if attribute.codec.optional:
             return None
@@ -120,12 +121,35 @@ def _relationship_text(entity: Entity, relationship: Relationship) -> str | None
     value = forward_value(entity, relationship)
     if relationship.shape == "one":
         return None if value is None else key_of(value)
+    state: State = entity.__dict__[STATE]
+    hidden = state.hidden and hidden_keys(state, relationship.name).difference(map(key_of, value.targets()))
+    before = relationship.value_in(state.draft) if hidden and state.draft else None
     if relationship.shape == "many":
-        return encode_many(map(key_of, value.targets()))
+        keys = map(key_of, value.targets())
+        return encode_many(_with_hidden(list(keys), before, hidden) if hidden and before else keys)
     try:
-        return encode_named({_check_text(name): key_of(target) for name, target in dict.items(value)})
+        named = {_check_text(name): key_of(target) for name, target in dict.items(value)}
     except Unfit as unfit:
         raise InvalidValue(f"{unfit.about(f'A name in {relationship.label}')} Nothing was stored.") from None
+    if hidden and before:
+        kept = [name for name, key in before.items() if key in hidden and name not in named]
+        names = _with_hidden(list(named), list(before), set(kept))
+        named = {name: named.get(name) or before[name] for name in names}
+    return encode_named(named)
+
+
+def _with_hidden(visible: list[str], before: Iterable[str], hidden: Container[str]) -> list[str]:
+    """Put each hidden item back, after the nearest of its predecessors that is still there."""
+    places: dict[str, list[int]] = {}
+    for place, item in reversed(list(enumerate(visible))):
+        places.setdefault(item, []).append(place)
+    placed, last = list(enumerate(visible)), -1
+    for item in before:
+        if item in hidden:
+            placed.append((last, item))
+        elif places.get(item):
+            last = places[item].pop()
+    return [item for _, item in sorted(placed, key=itemgetter(0))]
 
 
 def _keys_text(relationship: Relationship, keys: Any) -> str | None:

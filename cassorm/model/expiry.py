@@ -51,7 +51,7 @@ def _drop_values(entity: Entity, state: State) -> None:
     for name in state.mapper.attributes:
         if name != "id":
             values.pop(name, None)
-    state.touched = state.links = state.dropped = None
+    state.touched = state.links = state.dropped = state.hidden = None
 
 
 def revive(entity: Entity, state: State, required: bool) -> None:

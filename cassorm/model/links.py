@@ -123,6 +123,15 @@ def keep_loaded(entity: Entity, name: str, value: Any) -> None:
         links.pop(name, None)
 
 
+def hidden_keys(state: State, name: str) -> set[str]:
+    """The references of a collection to rows that exist, but whose class this process has not imported."""
+    return (state.hidden or {}).get(name, set())
+
+
+def hide(state: State, name: str, keys: set[str]) -> None:
+    state.hidden = (state.hidden or {}) | {name: keys}  # a new dict: a copy of the entity may share the old
+
+
 def unload_all(entity: Entity, state: State) -> None:
     """Let an unchanged entity's links be read afresh. A collection stays the same object."""
     for link in state.mapper.links:

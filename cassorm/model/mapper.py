@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy.orm.exc import UnmappedClassError
 
-from cassorm.exc import ModelError
+from cassorm.exc import InvalidValue, LimitExceeded, ModelError
 from cassorm.model.attributes import Attribute, Backref, Link, Property, Relationship
 from cassorm.model.decoding import compile_decoder
 from cassorm.model.ids import checked_key
@@ -86,6 +86,17 @@ class Mapper:
     def keys_for(self, id: object) -> list[str]:
         """The stored keys that an entity of the family with this id may have."""
         return [checked_key(self.name, prefix, id) for prefix in self._prefixes]
+
+    def keys_to_look_up(self, id: object) -> list[str]:
+        """As `keys_for`, but None, or text that no entity can have as its id, has no keys."""
+        keys = []
+        for prefix in self._prefixes if id is not None else ():
+            try:
+                keys.append(checked_key(self.name, prefix, id))
+            except (InvalidValue, LimitExceeded):
+                if type(id) is not str:
+                    raise
+        return keys
 
     def id_in(self, key: str) -> str:
         return key.removeprefix(next((prefix for prefix in self._prefixes if key.startswith(prefix)), ""))

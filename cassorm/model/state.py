@@ -58,6 +58,7 @@ class State(weakref.ref["Entity"]):
     links: dict[str, Any] | None = None  # relationship values that are not loaded: they may hold Refs
     arrivals: dict[int, Entity] | None = None  # entities outside its session that began to refer to it
     dropped: list[tuple[Relationship, str]] | None = None  # references ended, which may have left orphans
+    hidden: dict[str, set[str]] | None = None  # by collection: keys left out, whose rows are of unknown types
     unloadable: frozenset[str] = frozenset()
     deleted = False
     expired = False

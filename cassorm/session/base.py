@@ -103,6 +103,9 @@ class SessionBase(events.Listenable):
         """The stored entities that the commit will delete."""
         return self._changed(lambda state: state.row is not None and state.deleted)
 
+    def _has_changes(self) -> bool:
+        return bool(self.new or self.dirty or self.deleted)
+
     def is_modified(self, entity: Entity, include_collections: bool = True) -> bool:
         """Whether an entity differs from what was stored, in place or otherwise."""
         state = state_of(entity)
@@ -112,6 +115,11 @@ class SessionBase(events.Listenable):
             return True
         draft = encode(entity, state)
         return (draft.props, draft.assocs) != (state.row.props, state.row.assocs)
+
+    @property
+    def is_active(self) -> bool:
+        """False from a commit that the store refused until `rollback()`."""
+        return not self._work.failed
 
     def in_transaction(self) -> bool:
         return self._work.active or bool(self._transactions or self.dirty)
@@ -197,7 +205,8 @@ class TransactionBase:
             session._work.undo.append({})
         elif session._transactions:
             raise InvalidRequestError("A transaction is already begun on this session. Use begin_nested().")
-        session._work.failed = False
+        elif not (session._work.failed and session._has_changes()):
+            session._work.failed = False  # a transaction that is begun afresh is no retry of the last
         session._transactions.append(self)
 
     def _end_inner(self) -> None:
@@ -226,12 +235,9 @@ class TransactionBase:
             self._session._rollback()
 
     def _exit(self, failed: bool) -> Steps[None]:
-        work = self._session._work
         if not self.is_active:
             # Whatever changed after a commit() or rollback() inside the block would silently be lost.
-            if not (self.nested or failed) and (
-                self._session.new or self._session.dirty or self._session.deleted
-            ):
+            if not (self.nested or failed) and self._session._has_changes():
                 raise InvalidRequestError(
                     "The transaction of this `with` block ended early, and there are changes since. They are "
                     "not stored. Call commit() for them, or leave committing to the block."
@@ -242,4 +248,5 @@ class TransactionBase:
                 yield from self._commit()
         finally:
             self._rollback()
-            work.failed = False
+            if not self.nested:
+                self._session._work.failed = False

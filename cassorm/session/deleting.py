@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -65,9 +66,13 @@ def _has_parent(member: Entity, backref: Backref, keys: set[str]) -> bool:
 
 def follow_changes(work: UnitOfWork, final: bool) -> Steps[None]:
     """Draw the consequences of the changes so far. If `final`, those that cannot be taken back too."""
-    twins, work.twins = work.twins, []
-    for twin in twins:
-        work.attach(twin)
+    twins, work.twins = deque(work.twins), []
+    try:
+        while twins:
+            work.attach(twins[0])
+            twins.popleft()
+    finally:  # after a refusal, the next commit must not go ahead without them
+        work.twins += twins
     work.encode_changes()
     while work.unsettled or work.dropped or work.adoptions or (final and work.orphans):
         _restore_adopted(work)

@@ -177,12 +177,12 @@ def _read_ahead(work: UnitOfWork) -> Steps[None]:
 
 def commit(work: UnitOfWork, claims: Sequence[ClaimChange] = (), hold: float | None = None) -> Steps[None]:
     """A fault in the changes leaves them in the session to be mended. A failure in the store rolls back."""
-    yield from _judge(work)
-    if work.failed and not work.changed:
+    if work.failed:
         raise PendingRollbackError(
-            "The last commit failed and its changes were rolled back, so there is nothing to commit again. "
-            "Make the changes anew, or call rollback().",
+            "The last commit failed and the session dropped its changes, so this one would store only a part "
+            "of the work. Call rollback(), and make all the changes anew.",
         )
+    yield from _judge(work)
     entities = work.guarded | work.changed
     try:
         changes = _changes(work, entities)
@@ -207,7 +207,6 @@ def commit(work: UnitOfWork, claims: Sequence[ClaimChange] = (), hold: float | N
             state.deleted = state.row is not None  # one that was never stored may be added again
         else:
             links.depart(entity)
-    work.failed = False
     work.end_transaction(expire=work.expire_on_commit)
 
 

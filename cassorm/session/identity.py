@@ -60,6 +60,7 @@ class IdentityMap:
             str, list[Entity]
         ] = {}  # by a key that is not in memory: who began to refer to it
         self._missed: dict[str, list[tuple[State, str]]] = {}  # by key: the links in which it read as missing
+        self._misses_until_sweep = MAX_SIBLINGS
         self.unsettled: dict[str, Entity] = {}  # changed since the last autoflush
         self.unchecked: dict[str, Entity] = {}  # changed since the last explicit flush
         self.announced: dict[State, Row | None] = {}  # the drafts that listeners know; None: deleted
@@ -253,6 +254,13 @@ class IdentityMap:
         self.has_changes(entity, state)
         for key in keys:
             self._missed.setdefault(key, []).append((state, name))
+        self._misses_until_sweep -= len(keys)
+        if self._misses_until_sweep < 0:  # so that a stream does not keep a trace of each entity
+            alive = {
+                key: [link for link in each if link[0].owner is self] for key, each in self._missed.items()
+            }
+            self._missed = {key: each for key, each in alive.items() if each}
+            self._misses_until_sweep = MAX_SIBLINGS + sum(map(len, self._missed.values()))
 
     def _reappear(self, key: str) -> None:
         for state, name in self._missed.pop(key, ()):

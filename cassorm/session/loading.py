@@ -150,6 +150,9 @@ def _load_collections(work: UnitOfWork, entities: list[Entity], link: Any, budge
         if missing := [key_of(target) for target, known in pairs if known is None]:
             work.miss(entity, link.name, missing)
             collection.listener.recount()
+        if (state := entity.__dict__[STATE]).hidden or missing:
+            hidden = links.hidden_keys(state, link.name).difference(map(key_of, collection.targets()))
+            links.hide(state, link.name, hidden | work.foreign.intersection(missing))
         # In place and unheard: a missing target is left out, which alone is no change.
         if isinstance(collection, EntityList):
             list.__setitem__(collection, slice(None), [target for target in resolved if target is not None])

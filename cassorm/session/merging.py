@@ -10,6 +10,7 @@ from sqlalchemy.exc import InvalidRequestError
 
 from cassorm.model import expiry, links
 from cassorm.model.attributes import Backref, Link, Relationship
+from cassorm.model.encoding import property_text
 from cassorm.model.entity import Entity
 from cassorm.model.ids import spend_id
 from cassorm.model.state import Ref, State, attach_state, key_of, state_of, touch
@@ -101,8 +102,10 @@ def _copy_values(source: Entity, target: Entity | None) -> Entity:
         attach_state(target, state.mapper, state.key, None)
     for attribute in state.mapper.properties:
         value = getattr(source, attribute.name)
-        # The source has been through the converters already.
-        target.__dict__[attribute.name] = copy.deepcopy(value) if attribute.codec.mutable else value
+        if attribute.codec.mutable and value is not None:
+            property_text(attribute, value)  # refuses, by name, what could not be stored or even copied
+            value = copy.deepcopy(value)
+        target.__dict__[attribute.name] = value  # the source has been through the converters already
         touch(target, state_of(target), attribute.name)
     return target
 
@@ -122,6 +125,11 @@ def _copy_links(source: Entity, own: dict[str, Entity], unspoken: set[tuple[Stat
             if links.held(source, link.name, link) is link and state.draft is None:
                 continue  # never given, so it says nothing
             value = links.forward_value(source, link)
+            if hidden := links.hidden_keys(state, link.name):
+                links.hide(state_of(target), link.name, hidden)
+            elif value is None and state.draft is not None and link.name not in (state.touched or ()):
+                key = link.value_in(state.draft)  # it may only have read as None
+                value = Ref(link.target.cls, key) if key else None
         elif link.name in vars(source) and "merge" in link.cascades and (state, link.name) not in unspoken:
             value = vars(source)[link.name]
         else:
@@ -139,6 +147,12 @@ def _copy_links(source: Entity, own: dict[str, Entity], unspoken: set[tuple[Stat
             )
         else:
             setattr(target, link.name, others[0] if others else None)
+
+
+def _listed(names: Iterable[str] | None) -> list[str] | None:
+    if isinstance(names, str):
+        raise InvalidRequestError(f"`attribute_names` is a list of names, not one. Write [{names!r}].")
+    return None if names is None else list(names)
 
 
 def persistent_state(work: UnitOfWork, entity: Entity, names: Iterable[str]) -> State:
@@ -159,7 +173,7 @@ def expire(work: UnitOfWork, entity: Entity, names: Iterable[str] | None) -> Non
     state = state_of(entity)
     if state.owner is work and state.row is None:
         return  # nothing is stored that could be read in place of its values
-    names = None if names is None else list(names)
+    names = _listed(names)
     persistent_state(work, entity, names or ())
     if names is not None:
         work.note(entity)
@@ -177,7 +191,7 @@ def expire(work: UnitOfWork, entity: Entity, names: Iterable[str] | None) -> Non
 
 
 def refresh(work: UnitOfWork, entity: Entity, names: Iterable[str] | None, guard: bool) -> Steps[None]:
-    names = None if names is None else list(names)
+    names = _listed(names)
     state = state_of(entity)
     work.active = True
     if state.owner is not work or state.row is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from sqlalchemy import Result, TextClause, TextualSelect
 from sqlalchemy.exc import ArgumentError
@@ -61,6 +61,12 @@ class Operations(SessionBase):
             yield self
         finally:
             self.autoflush = before
+
+    if not TYPE_CHECKING:  # checkers should go on reporting its use
+
+        @property
+        def query(self):
+            raise AttributeError("cassorm has no legacy Query. Write `session.scalars(select(...))`.")
 
     def _get_steps(
         self,

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from types import TracebackType
 from typing import Any, Literal, Self, TypeVar, TypeVarTuple, overload
 
 from sqlalchemy import Engine, Executable, Result, ScalarResult
+from sqlalchemy.exc import ArgumentError
 from sqlalchemy.sql.selectable import TypedReturnsRows
 
 from cassorm.exc import CommitUnknown, Conflict
@@ -263,6 +264,12 @@ class sessionmaker(Maker[Session]):
                 try:
                     session._run(tries.begin(session._work))
                     result = function(session)
+                    if isinstance(result, Coroutine):
+                        result.close()
+                        raise ArgumentError(
+                            "sessionmaker.run() cannot await an async function. Nothing was stored. Use "
+                            "cassorm.asyncio.async_sessionmaker."
+                        )
                     session.commit()
                     return result
                 except Exception as error:

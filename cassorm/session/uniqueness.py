@@ -71,7 +71,12 @@ class UniquenessBase:
     def _acquire(self) -> Steps[None]:
         return commit(self._database.client, (), self._changes(None, self.lock_id), hold=self._hold)
 
-    def _acquire_and_mutate(self, session: SessionBase) -> Steps[None]:
+    def _acquire_and_mutate(self, session: SessionBase, kind: type[SessionBase]) -> Steps[None]:
+        if not isinstance(session, kind):
+            raise ArgumentError(
+                f"This constraint commits a session of class {kind.__name__}, not "
+                f"{type(session).__name__}. Take the session and the constraint from the same module."
+            )
         if session._database is not self._database:
             raise ArgumentError(
                 "The session and the constraint have different engines. Give both the same one."
@@ -99,7 +104,7 @@ class UniquenessConstraint(UniquenessBase):
 
     def acquire_and_mutate(self, session: Session) -> None:
         """Commit the session and the claim as one."""
-        self._run(self._acquire_and_mutate(session))
+        self._run(self._acquire_and_mutate(session, Session))
 
     def release(self) -> None:
         """Free those of the keys that this `lock_id` holds."""

@@ -1,0 +1,145 @@
+"""Work that could go missing unnoticed: unknown subclasses, retried commits, and impossible ids."""
+
+import pickle
+import threading
+
+import pytest
+from msgspec import structs
+from sqlalchemy import select
+from sqlalchemy.exc import ArgumentError, InvalidRequestError, PendingRollbackError
+
+from cassorm import Entity, UniquenessConstraint, bulk_load, exc, ref, sessionmaker
+from cassorm.session import identity
+from cassorm.values.references import encode_many, encode_named
+from cassorm_tests.session.models import Crew, Memo, Sailor, ids, put_rows, row_of, store, stored_ids
+
+
+@pytest.fixture
+def session(sessions, engine):
+    """Ann refers to "u", whose class this process lacks, and to "gone", which has no row."""
+    likes = [ref(Crew, id) for id in ("a", "u", "gone", "b", "u")]
+    roles = {"x": ref(Crew, "a"), "y": ref(Crew, "u"), "z": ref(Crew, "gone")}
+    store(sessions, Crew(id="a"), Crew(id="b"), Sailor(id="ann", likes=likes, roles=roles, crew=likes[1]))
+    put_rows(engine, [structs.replace(row_of(engine, "a"), key="u", type="PirateCrew")])
+    with sessions() as session:
+        yield session
+
+
+def test_changing_a_collection_keeps_references_to_unknown_subclasses(session, engine):
+    ann = session.get(Sailor, "ann")
+    assert ids(ann.likes) == ["a", "b"]
+    ann.likes.insert(0, Crew(id="new"))
+    ann.roles["w"] = ann.roles["x"]
+    session.commit()
+    row = row_of(engine, "ann")
+    assert row.manyassocs["likes"] == encode_many(["new", "a", "u", "b", "u"])
+    assert row.namedassocs["roles"] == encode_named({"x": "a", "y": "u", "w": "a"})
+
+    assert session.get(Sailor, "ann") is ann
+    ann.likes = [each for each in ann.likes if each.id != "a"]
+    ann.roles["y"] = session.get(Crew, "b")
+    session.commit()
+    row = row_of(engine, "ann")
+    assert row.manyassocs["likes"] == encode_many(["new", "u", "b", "u"])
+    assert row.namedassocs["roles"] == encode_named({"x": "a", "w": "a", "y": "b"})
+
+
+def test_a_merged_copy_keeps_them_too(session, sessions, engine):
+    ann = session.get(Sailor, "ann")
+    assert (ids(ann.likes), ann.crew) == (["a", "b"], None)
+    copy = pickle.loads(pickle.dumps(ann))
+    copy.likes.pop()
+    with sessions.begin() as other:
+        other.merge(copy)
+    row = row_of(engine, "ann")
+    assert (row.manyassocs["likes"], row.assocs["crew"]) == (encode_many(["a", "u", "u"]), "u")
+
+
+@pytest.mark.parametrize("between", ["nothing", "savepoint", "begin"])
+def test_no_part_of_a_failed_commit_is_stored_without_a_rollback(session, sessions, between):
+    session.add_all([Memo(id="first"), Crew(id="a")])
+    with pytest.raises(exc.NotUnique):
+        session.commit()
+    session.add(Crew(id="mended"))
+    if between == "savepoint":
+        with session.begin_nested():
+            pass
+    elif between == "begin":
+        session.begin()
+    assert not session.is_active
+    with pytest.raises(PendingRollbackError, match=r"only a part.*rollback\(\)"):
+        session.commit()
+    assert stored_ids(sessions, Crew) == ["a", "b"]
+    session.rollback()
+    session.add(Memo(id="anew"))
+    session.commit()
+    assert stored_ids(sessions, Memo) == ["anew"]
+
+
+def test_a_refused_entity_is_refused_again(session, sessions):
+    crew = session.get(Crew, "b")
+    session.add(Memo(id="b"))
+    session.delete(crew)
+    for _ in range(2):
+        with pytest.raises(InvalidRequestError, match="takes the id of a deleted Crew"):
+            session.commit()
+    assert stored_ids(sessions, Crew) == ["a", "b"]
+
+
+class Part(Entity):
+    pass
+
+
+class Bolt(Part, id_prefix="bolt:"):
+    pass
+
+
+def test_an_impossible_id_finds_nothing(sessions):
+    longest = "x" * 1024  # too long for a Bolt
+    store(sessions, Bolt(id="b"), Part(id=longest))
+    with sessions() as session:
+        for id in (None, "", "x" * 1025, "\ud800"):
+            assert session.get(Part, id) is None
+            assert session.get_many(Part, [id, "b"]) == [None, session.get_one(Bolt, "b")]
+        assert session.get(Part, longest).id == longest
+        with pytest.raises(exc.InvalidValue, match="must be a str, not int"):
+            session.get(Part, 1)
+
+
+def test_mistakes_are_named(session):
+    deep = []
+    for _ in range(5000):
+        deep = [deep]
+    with pytest.raises(exc.LimitExceeded, match=r"Sailor\.extra.*nested"):
+        session.merge(Sailor(extra=deep))
+    with pytest.raises(exc.InvalidValue, match=r"Sailor\.extra"):
+        session.merge(Sailor(extra=threading.Lock()))
+    with pytest.raises(InvalidRequestError, match=r"Write \['age'\]"):
+        session.refresh(session.get(Sailor, "ann"), "age")
+
+
+def test_a_stream_keeps_no_trace_of_dangling_references(engine, monkeypatch):
+    monkeypatch.setattr(identity, "MAX_SIBLINGS", 10)
+    bulk_load(engine, (Sailor(mentor=ref(Sailor, f"gone{n}")) for n in range(300)))
+    with sessionmaker(engine)() as session:
+        kept = Sailor(mentor=ref(Sailor, "late"))
+        session.add(kept)
+        assert kept.mentor is None
+        for sailor in session.scalars(select(Sailor).execution_options(yield_per=10)):
+            assert sailor.mentor is None
+        assert len(session._work._missed) < 100
+        session.add(late := Sailor(id="late"))
+        assert kept.mentor is late
+
+
+def test_a_constraint_refuses_what_is_not_its_kind_of_session(engine):
+    with pytest.raises(ArgumentError, match="session of class Session, not sessionmaker"):
+        UniquenessConstraint(engine, [("a", "b")]).acquire_and_mutate(sessionmaker(engine))
+
+
+def test_a_blocking_run_refuses_an_async_function(engine):
+    async def add(session):
+        session.add(Memo())
+
+    with pytest.raises(ArgumentError, match="async_sessionmaker"):
+        sessionmaker(engine).run(add)
