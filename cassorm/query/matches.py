@@ -80,8 +80,10 @@ class Matches:
         if self._test is not TRUE:
             rows = yield from self._sift(self._test, rows)
         if self._seen is not None:
-            is_new = self._seen.is_new
-            rows = [row for row in rows if is_new(row.key)]
+            fresh = self._seen.new_among([row.key for row in rows])
+            if len(fresh) < len(rows):
+                firsts = {row.key: row for row in reversed(rows)}
+                rows = [firsts[key] for key in fresh]
         self._resize(len(rows))
         if self._search.order:
             rows = self._in_order(rows, hits)
@@ -97,11 +99,9 @@ class Matches:
         """As `next`, but where an index proves the matches, their rows are not read."""
         if self._test is not TRUE or self._seen is None or self._left is not None or self._search.order:
             return [row.key for row in (yield from self.next())]
-        hidden, is_new = self._hidden, self._seen.is_new
-        self._size = 4 * WAVE_SIZE
-        keys = [
-            hit.id for hit in (yield from self._read(rows=False)) if hit.id not in hidden and is_new(hit.id)
-        ]
+        hidden, self._size = self._hidden, 4 * WAVE_SIZE
+        hits = yield from self._read(rows=False)
+        keys = self._seen.new_among([hit.id for hit in hits if hit.id not in hidden])
         keys += [row.key for row in self._pending]
         self._pending = []
         return keys
@@ -129,7 +129,7 @@ class Matches:
         """Those rows, of these and the ones held back, that no row still unread can come before."""
         index, order, feed = self._index, self._search.order, self._feed
         whole = index is not None and index.served == len(order)
-        if whole and not (self._held or self._floor or isinstance(feed, Race) or any(map(_is_cut, hits))):
+        if whole and not (self._held or self._floor or isinstance(feed, Race) or _any_cut(hits)):
             return rows
         self._hold(rows)
         held = self._held
@@ -160,3 +160,7 @@ class Matches:
 
 def _is_cut(hit: Hit) -> bool:
     return len(sort_in(hit.key)) == SORT_CUT
+
+
+def _any_cut(hits: list[Hit]) -> bool:
+    return any(_is_cut(hit) for hit in hits if len(hit.key) > SORT_CUT)

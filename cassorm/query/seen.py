@@ -26,6 +26,15 @@ class Seen:
             self._spill()
         return True
 
+    def new_among(self, keys: list[str]) -> list[str]:
+        """Those that are met for the first time, in their order."""
+        if self._spilled is None and len(self._keys) + len(keys) <= MOST_IN_MEMORY:
+            batch = set(keys)
+            if len(batch) == len(keys) and batch.isdisjoint(self._keys):
+                self._keys.update(batch)
+                return keys
+        return list(filter(self.is_new, keys))
+
     def _spill(self) -> None:
         self._spilled = database = sqlite3.connect("", check_same_thread=False)
         weakref.finalize(self, database.close)

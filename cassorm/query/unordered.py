@@ -147,7 +147,9 @@ class _Stretches:
     def _before(self) -> Steps[list[tuple[int, Row]]]:
         reader, at = self._source.reader, self._at
         while True:
-            width = min(self._width, max((at - self._crowd) // 2, self._fitting))
+            width = self._width
+            if at > self._crowd:
+                width = min(width, max((at - self._crowd) // 2, self._fitting))
             start = max(at - width + 1, FIRST_POSITION)
             stored, end = yield from reader.stretch(self._name, start, at, 4 * self._batch)
             if end == at:
