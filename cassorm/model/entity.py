@@ -111,7 +111,11 @@ def _after_init(users: Callable[[Any], None] | None) -> Callable[[Any], None]:
     @functools.wraps(users)
     def both(entity: Any) -> None:
         _begin_life(entity)
-        users(entity)
+        try:
+            users(entity)
+        except BaseException:
+            _abandon(entity)
+            raise
 
     return both
 
@@ -131,9 +135,19 @@ def _begin_life(entity: Entity) -> None:
         cast(GeneratedState, state).id = id
     else:
         state = attach_state(entity, mapper, checked_key(mapper.name, mapper.id_prefix, id), None)
-    for link, value in [(link, values.pop(link.name)) for link in mapper.links]:
-        if value is not LEFT_OUT:
-            assign(entity, state, link, value)
+    try:
+        for link, value in [(link, values.pop(link.name)) for link in mapper.links]:
+            if value is not LEFT_OUT:
+                assign(entity, state, link, value)
+    except BaseException:
+        _abandon(entity)
+        raise
+
+
+def _abandon(entity: Entity) -> None:
+    """Its constructor has failed, so it leaves the backrefs through which a cascade would store it."""
+    for link in entity.__mapper__.relationships:
+        links.unlink(entity, link.name, set(links.target_keys(entity, link)))
 
 
 class Entity(_Declarative, abstract=True):

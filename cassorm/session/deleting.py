@@ -113,9 +113,17 @@ def end_rival_references(work: UnitOfWork) -> Steps[None]:
             lost, work.entities(backref.source, [row for row, _ in lost]), strict=True
         ):
             if key in targets and state_of(targets[key]).mapper is backref.mapper:
-                links.unlink(rival, backref.inverse, (key,))
+                _unlink_as_stored(work, rival, backref, {key})
     work.takeovers.clear()
     work.encode_changes()
+
+
+def _unlink_as_stored(work: UnitOfWork, member: Entity, backref: Backref, keys: set[str]) -> None:
+    """End a reference that the store has. If the session read the member before that, it must conflict."""
+    if _has_parent(member, backref, keys):
+        links.unlink(member, backref.inverse, keys)
+    elif (state := state_of(member)).row is not None:
+        work.guarded[state.key] = member
 
 
 def _is_live(work: UnitOfWork, entity: Entity) -> bool:
@@ -188,7 +196,7 @@ def _end_references(work: UnitOfWork, deleted: list[Entity]) -> Steps[None]:
                 yield from delete_all(work, members)
             elif not backref.relationship.required:
                 for member in members:
-                    links.unlink(member, backref.inverse, keys)
+                    _unlink_as_stored(work, member, backref, keys)
             else:
                 work.still_needed += [
                     (backref, key) for row in rows for key in backref.relationship.keys_in(row)

@@ -74,6 +74,7 @@ async def test_a_cancelled_commit_is_whole_or_nothing_and_holds_nobody_up(engine
         if not await cancelled_at(engine, number, session.commit(), late):
             break
         assert not (session.in_transaction() or session.dirty or undecided_intents(engine))
+        await session.rollback()
         (coins,) = {sailor.coins for sailor in await session.get_many(Sailor, ids)}
         indexed = await session.scalars(select(Sailor.id).where(Sailor.coins == coins, Sailor.coins > 0))
         assert sorted(indexed) == (ids if coins else [])

@@ -227,6 +227,7 @@ async def test_the_uniqueness_recipe(async_engine, sessions):
         session.add(Crew(id="refused"))
         with pytest.raises(NotUnique):
             await second.acquire_and_mutate(session)
+        await session.rollback()
         await first.release()
         session.add(Crew(id="stored"))
         await second.acquire_and_mutate(session)

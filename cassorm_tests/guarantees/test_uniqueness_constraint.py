@@ -61,9 +61,11 @@ def test_acquire_and_mutate_commits_both_or_neither(engine, sessions, store):
         session.add(Login(id="eve"))
         with pytest.raises(NotUnique, match="'name'"):
             UniquenessConstraint(engine, [NAME, PHONE]).acquire_and_mutate(session)
+        session.rollback()
         session.add(Login(id="eve", email="a"))
         with pytest.raises(NotUnique, match=r"Login\.email"):
             UniquenessConstraint(engine, [PHONE]).acquire_and_mutate(session)
+        session.rollback()
         session.get(Login, "ada").visits += 1
         sessions.run(lambda other: other.delete(other.get(Login, "ada")))
         with pytest.raises(Conflict):

@@ -8,10 +8,21 @@ from msgspec import structs
 from sqlalchemy import select
 from sqlalchemy.exc import ArgumentError, InvalidRequestError, PendingRollbackError
 
-from cassorm import Entity, UniquenessConstraint, bulk_load, exc, ref, sessionmaker
+from cassorm import (
+    Entity,
+    Mapped,
+    UniquenessConstraint,
+    backref,
+    bulk_load,
+    exc,
+    inspect,
+    ref,
+    relationship,
+    sessionmaker,
+)
 from cassorm.session import identity
 from cassorm.values.references import encode_many, encode_named
-from cassorm_tests.session.models import Crew, Memo, Sailor, ids, put_rows, row_of, store, stored_ids
+from cassorm_tests.session.models import Berth, Crew, Memo, Sailor, ids, put_rows, row_of, store, stored_ids
 
 
 @pytest.fixture
@@ -84,6 +95,52 @@ def test_a_refused_entity_is_refused_again(session, sessions):
         with pytest.raises(InvalidRequestError, match="takes the id of a deleted Crew"):
             session.commit()
     assert stored_ids(sessions, Crew) == ["a", "b"]
+
+
+def test_a_reference_made_since_its_holder_was_read_is_not_overlooked(session, sessions):
+    store(sessions, Sailor(id="bo"), Berth(id="bunk"))
+
+    def displace():
+        session.get(Sailor, "ann").berth = session.get(Berth, "bunk")
+
+    for name, target, act in [
+        ("crew", ref(Crew, "b"), lambda: session.delete(session.get(Crew, "b"))),
+        ("berth", ref(Berth, "bunk"), displace),
+    ]:
+        session.get(Sailor, "bo")
+        with sessions.begin() as other:
+            setattr(other.get(Sailor, "bo"), name, target)
+        act()
+        with pytest.raises(exc.Conflict, match="'bo'"):
+            session.commit()
+        session.rollback()
+        act()
+        session.commit()
+        assert inspect(session.get(Sailor, "bo")).ids[name] is None
+
+
+class Shelf(Entity):
+    jars: Mapped[list["Jar"]] = backref("shelf")
+
+
+class Jar(Entity):
+    shelf: Mapped[Shelf] = relationship()
+    spare: Mapped[Shelf | None] = relationship(default=None)
+
+    def __attrs_post_init__(self):
+        if self.id == "cracked":
+            raise ValueError("cracked")
+
+
+def test_an_entity_whose_constructor_failed_is_not_stored(sessions):
+    shelf = Shelf()
+    with pytest.raises(ValueError, match="cracked"):
+        Jar(id="cracked", shelf=shelf)
+    with pytest.raises(exc.InvalidValue):
+        Jar(shelf=shelf, spare=3)
+    Jar(id="whole", shelf=shelf)
+    store(sessions, shelf)
+    assert stored_ids(sessions, Jar) == ["whole"]
 
 
 class Part(Entity):
