@@ -31,8 +31,8 @@ HAS: operators.custom_op[bool] = operators.custom_op("HAS", precedence=5, is_com
 HAS_KEY: operators.custom_op[bool] = operators.custom_op("HAS KEY", precedence=5, is_comparison=True)
 
 
-# More operators, and the two names that loader options read.
-_PASSED_ON = ("has", "any", "has_key", "and_", "of_type", "label", "cast", "parent", "_extra_criteria")
+# More operators, and a name that loader options read.
+_PASSED_ON = ("has", "any", "has_key", "and_", "of_type", "label", "cast", "_extra_criteria")
 _JSON_CASTS = ("astext", "as_string", "as_integer", "as_float", "as_numeric", "as_boolean", "as_json")
 
 
@@ -173,7 +173,28 @@ class Compound(operators.ColumnOperators):
             return getattr(self._column, name)
         if name.startswith("_"):
             raise AttributeError(name)
-        raise UnsupportedAttribute(f"cassorm cannot run {self!r}.{name}. {self._remedy.format(self, name)}")
+        refusal = UnsupportedAttribute(
+            f"cassorm cannot run {self!r}.{name}. {self._remedy.format(self, name)}"
+        )
+        if name == "parent":
+            return _Parent(refusal)
+        raise refusal
+
+
+class _Parent(operators.ColumnOperators):
+    """Loader options read `parent` to learn an attribute's class. In a filter, it is refused."""
+
+    is_aliased_class = False
+
+    def __init__(self, refusal: UnsupportedAttribute) -> None:
+        self._refusal = refusal
+
+    @property
+    def mapper(self) -> Any:
+        return _stand_in()
+
+    def operate(self, *args: Any, **kwargs: Any) -> Any:
+        raise self._refusal
 
 
 inspection._inspects(Compound)(Compound.__clause_element__)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Any
 
 from sqlalchemy import Subquery, Table
@@ -125,7 +126,7 @@ def mapper_in(table: Any) -> Mapper:
         raise _join("join()")
     raise unsupported(
         f"a statement on a {type(table).__name__} that is not a model class",
-        "Name an Entity class. A subquery can only be counted.",
+        "Name an Entity class. A subquery can only be counted, with select_from().",
     )
 
 
@@ -139,6 +140,9 @@ def _subject(clauses: SelectClauses) -> Mapper:
     for node in (*clauses.froms, *clauses.columns):
         if _is_table(node):
             return mapper_in(node)
+    owners = [n.owner.cls for n in nodes_in(clauses.columns) if isinstance(n, ModelColumn) and n.owner]
+    if owners:  # As in SQLAlchemy, a subclass's column narrows the rows, wherever it stands.
+        return mapper_of(reduce(lambda kept, cls: cls if issubclass(cls, kept) else kept, owners))
     for node in nodes_in([*clauses.columns, *clauses.where, *clauses.group_by]):
         if isinstance(node, ModelColumn) and node.owner is not None:
             return mapper_of(node.owner.cls)

@@ -12,7 +12,7 @@ from sqlalchemy import BindParameter, ClauseElement, Delete, Insert, bindparam, 
 from cassorm import limits
 from cassorm.exc import Conflict, InvalidValue, LimitExceeded
 from cassorm.model.attributes import Attribute, Link, Property
-from cassorm.model.columns import ModelColumn, column_of
+from cassorm.model.columns import column_of
 from cassorm.model.mapper import Mapper
 from cassorm.model.state import Ref, state_of
 from cassorm.protocol.steps import Steps
@@ -201,7 +201,7 @@ def _value(attribute: Attribute, node: Any, compiler: Compiler) -> Callable[[Row
     term = compiler.term(node) if isinstance(node, ClauseElement) else None
     value = (lambda row: node) if term is None else term.value
     if isinstance(attribute, Link):
-        if isinstance(node, ModelColumn) and term is not None and term.link is not None:
+        if term is not None and term.link is not None:
             stored, cls = term.link.stored, term.link.target.cls
             return lambda row: _references(stored(row), lambda key: Ref(cls, key))
         return lambda row: _references(value(row), lambda id: _ref(attribute, id))

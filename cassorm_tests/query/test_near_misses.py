@@ -1,14 +1,25 @@
 """What a SQLAlchemy user may write is right, or is refused with the nearest thing that works."""
 
+from __future__ import annotations
+
 import functools
 
 import pytest
 from sqlalchemy import String, and_, bindparam, cast, delete, exists, extract, insert, or_, select, update
 from sqlalchemy.orm import Load, aliased, join, with_parent, with_polymorphic
 
-from cassorm import Session, ref
+from cassorm import Entity, Mapped, Session, field, ref, relationship
 from cassorm.exc import InvalidValue, UnsupportedQuery
 from cassorm_tests.query.models import Team, User, few, ids, store
+
+
+class Node(Entity, type_name="near.Node", id_prefix="node:"):
+    parent: Mapped[Node | None] = relationship(default=None)
+    peers: Mapped[list[Node]] = relationship(factory=list)
+
+
+class Leaf(Node, type_name="near.Leaf", id_prefix="leaf:"):
+    size: Mapped[int] = field(default=3)
 
 
 @pytest.fixture
@@ -30,6 +41,7 @@ def test_refusals_name_the_remedy(session):
     for build, remedy in [
         (lambda: delete(User).where(User.team.name != "Core"), r"User\.team\.has\(name="),
         (lambda: users.where(Team.members.type == "x"), r"any\(\)"),
+        (lambda: users.where(User.team.parent != "x"), r"has\(parent="),
         (lambda: users.where(User.home.name == "x"), r"User\.home\['name'\]"),
         (lambda: users.where(User.team_id == "core"), "User.team stands for the id"),
         (lambda: users.where(User.team.contains("or")), "=="),
@@ -83,3 +95,13 @@ def test_an_update_by_id_obeys_where_and_values(session):
 def test_an_insert_with_none_for_the_id_generates_one(session):
     id = session.scalar(insert(User).values(id=None, email="e").returning(User.id))
     assert session.get(User, id).email == "e"
+
+
+def test_a_family_with_several_id_prefixes(session):
+    leaf = Leaf(id="same")
+    session.add(node := Node(id="same", peers=[leaf]))
+    assert session.execute(select(Node.id, Leaf.size)).all() == [("same", 3)]
+    assert session.execute(select(Leaf.size, Node.id)).all() == [(3, "same")]
+    assert set(session.scalars(select(Leaf.size).select_from(Node))) == {3, None}
+    session.execute(update(Node).values(parent=Node.peers[0]))
+    assert (node.parent, leaf.parent) == (leaf, None)
