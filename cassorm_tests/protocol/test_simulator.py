@@ -12,6 +12,7 @@ from cassorm.store.requests import (
     PutRow,
     ReadRows,
     Row,
+    Scan,
     SetIntent,
     SwapRow,
     Write,
@@ -164,3 +165,12 @@ def test_work_without_end_is_reported():
     simulation.process("p").start(forever())
     with pytest.raises(Livelock):
         simulation.run(1000)
+
+
+def test_a_scan_keeps_to_its_span():
+    simulation = Simulation(random.Random(0), Faults(tear=0, slow=0))
+    write = Write([PutRow(Row(key, "v1", type="T"), 1) for key in "abcdef"])
+    _, (everything, _) = replies(simulation, write, Scan("T", 9, span=(1 - 2**63, 2**63 - 1)))
+    assert sorted(row.key for _, row in everything) == list("abcdef")
+    middle = Scan("T", 9, span=(everything[2][0], everything[4][0]))
+    assert replies(simulation, middle) == [(everything[2:5], None)]
