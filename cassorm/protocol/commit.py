@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from cassorm.exc import NotUnique
 from cassorm.protocol.changes import Change, ClaimChange, EntityChange, claims_for, rebase_all
 from cassorm.protocol.claims import clear_the_way
 from cassorm.protocol.client import Client
@@ -48,14 +49,23 @@ def commit(
         return
     layouts = yield from admit(client, entities)
     yield from clear_the_way(client, entities)
-    if doubted := [change for change in changes if not change.trusted]:
-        rebase_all(doubted, (yield from read_rows(client, [change.key for change in doubted], contender)))
-    only = changes[0]
-    if len(changes) == 1 and entities and not validate and only.draft is not None:
-        if only.old is not None:
-            return (yield from swap(client, only, contender))
-        if only.fresh:
-            return (yield from insert_fresh(client, [only]))
-    # A lone delete, or an insert under a chosen id, comes here too: after a lost reply an absent row could
-    # not tell what happened, but a commit record can.
-    yield from transact(client, changes, layouts, contender, validate, hold)
+    try:
+        if doubted := [change for change in changes if not change.trusted]:
+            rebase_all(doubted, (yield from read_rows(client, [change.key for change in doubted], contender)))
+        only = changes[0]
+        if len(changes) == 1 and entities and not validate and only.draft is not None:
+            if only.old is not None:
+                return (yield from swap(client, only, contender))
+            if only.fresh:
+                return (yield from insert_fresh(client, [only]))
+        # A lone delete, or an insert under a chosen id, comes here too: after a lost reply an absent row
+        # could not tell what happened, but a commit record can.
+        yield from transact(client, changes, layouts, contender, validate, hold)
+    except NotUnique:
+        # The commit that took the value may be one that made this transaction's reads stale, after they
+        # were checked or before they would be. That is a conflict: run again, it may want another value.
+        if read := [change for change in entities if change.old is not None]:
+            rebase_all(read, (yield from read_rows(client, [change.key for change in read])))
+        if validate:
+            yield from validate(contender)
+        raise

@@ -3,10 +3,12 @@
 import importlib.util
 import sys
 from pathlib import Path
+from unittest import mock
 
 from sqlalchemy import inspect, select
 
 from cassorm import Session, sessionmaker
+from cassorm.engine.dialect import database_of
 from cassorm_tests.benchmarks import peers
 from cassorm_tests.benchmarks.models import in_session
 from cassorm_tests.benchmarks.timing import Work
@@ -29,8 +31,8 @@ def work(engine, path, ours, coodie):
         ]:
             peers.save_in_batches((_copy(each, document) for each in session.scalars(select(model))), 20)
 
-    def by_relationships(session, serial):
-        invoices = session.get_many(chinook.Invoice, IDS)
+    def by_relationships(session, serial, ids=IDS):
+        invoices = session.get_many(chinook.Invoice, ids)
         return sum(len(line.track.album.title) for invoice in invoices for line in invoice.lines)
 
     def by_hand(serial):
@@ -43,8 +45,22 @@ def work(engine, path, ours, coodie):
         titles = {album.id: album.title for album in albums}
         return sum(len(titles[tracks[line.track].album]) for line in lines)
 
+    trips = [_round_trips(engine, by_relationships, ids) for ids in (IDS[:10], IDS)]
+    print(
+        f"Round trips for 10 and for 100 invoices with lines, tracks and albums: {trips[0]} and {trips[1]}\n"
+    )
     ways = {ours: in_session(sessionmaker(engine), by_relationships), coodie: by_hand}
     return Work("100 invoices with lines, tracks and albums", ways, by_hand(0), 5)
+
+
+def _round_trips(engine, load, ids):
+    """The waves of requests that the caller waits for, one after another."""
+    database = database_of(engine)
+    database.background.drain()
+    database.run(database.client.catalog.load())
+    with mock.patch.object(database.store, "execute", wraps=database.store.execute) as execute:
+        load(Session(engine), 0, ids)
+    return execute.call_count
 
 
 def _copy(entity, document):

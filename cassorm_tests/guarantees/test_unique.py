@@ -9,8 +9,8 @@ import sqlalchemy
 from sqlalchemy import select, update
 
 from cassorm import create_all, ref
-from cassorm.exc import NotUnique
-from cassorm.store.requests import ReadRows
+from cassorm.exc import Conflict, NotUnique
+from cassorm.store.requests import ReadRows, SetIntent
 from cassorm_tests.guarantees.models import Bed, GuestLogin, Login, Reading, StaffLogin, Ward
 from cassorm_tests.guarantees.wiretap import Wiretap
 
@@ -176,3 +176,44 @@ def test_a_lookup_reads_the_claim_and_then_the_row(engine, sessions, store):
             assert session.scalars(statement).one().id == id
         assert [type(request) for wave in tap.waves for request in wave][-2:] == [ReadRows, ReadRows]
         assert tap.waves[-1][0].keys == [id]
+
+
+def test_a_value_taken_by_the_commit_that_aborted_this_one_is_a_conflict(engine, sessions, store):
+    """The younger commit holds the counter and is refused the claim; the older one then takes both."""
+    store(Login(id="counter"))
+
+    def hire(session):
+        counter = session.get(Login, "counter")
+        counter.visits += 1
+        session.add(Login(email=f"hand {counter.visits}"))
+
+    with sessions() as older, sessions() as younger:
+        hire(older)
+        hire(younger)
+        older._work.age = 0
+        tap = Wiretap(engine)
+
+        def execute(wave):
+            claims = [each for each in wave if isinstance(each, SetIntent) and isinstance(each.key, bytes)]
+            if not claims:
+                return Wiretap.execute(tap, wave)
+            del tap.execute
+            replies = [None if each in claims else tap.deliver_late(each) for each in wave]
+            older.commit()
+            return [
+                tap.deliver_late(each) if each in claims else got
+                for each, got in zip(wave, replies, strict=True)
+            ]
+
+        tap.execute = execute
+        with pytest.raises(Conflict, match="counter"):
+            younger.commit()
+
+
+def test_a_serializable_value_that_rests_on_a_stale_read_is_a_conflict(serializable, store):
+    with serializable() as session:
+        number = len(session.scalars(select(Login)).all())
+        store(Login(email=f"hand {number}"))
+        session.add(Login(email=f"hand {number}"))
+        with pytest.raises(Conflict):
+            session.commit()
