@@ -39,7 +39,7 @@ def scratch_engine(url, nodes, paxos):
 @click.option("--only", help="Run only the works whose names contain this.")
 @click.option("--rows", default=20_000, help="Entities that the mapping and embedded parts read among.")
 @click.option("--size", "sizes", default=[100_000, 1_000_000], multiple=True, help="For the scale part.")
-@click.option("--seconds", default=10, help="Length of each run of transfers.")
+@click.option("--seconds", default=10.0, help="Length of each run of transfers.")
 @click.option("--chinook", type=Path, default=CHINOOK, show_default=False, help="Chinook's SQLite file.")
 @click.option("--scalardb", type=click.Path(exists=True), help="A program that runs ScalarDB's transfers.")
 def main(parts, url, nodes, paxos, rounds, only, rows, sizes, seconds, chinook, scalardb):

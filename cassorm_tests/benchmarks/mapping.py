@@ -8,6 +8,7 @@ import uuid
 from sqlalchemy import func, select
 
 from cassorm import bulk_load, create_all, sessionmaker
+from cassorm.asyncio import AsyncEngine, async_sessionmaker
 from cassorm.engine.dialect import database_of
 from cassorm_tests.benchmarks import invoices, peers
 from cassorm_tests.benchmarks.models import GROUP, Added, Covered, Listed, in_session, library_of, values
@@ -78,10 +79,7 @@ class Bench:
         )
 
     def async_gets(self, loop):
-        from cassorm.asyncio import async_sessionmaker, create_async_engine
-
-        engine = create_async_engine(self.engine.url)
-        sessions = async_sessionmaker(engine)
+        sessions = async_sessionmaker(AsyncEngine(self.engine))
 
         async def ours(id):
             async with sessions() as session:
@@ -94,7 +92,7 @@ class Bench:
             return lambda serial: loop.run_until_complete(wave(serial))
 
         ways = {
-            library_of(engine.sync_engine): together(ours),
+            self.ours: together(ours),
             self.coodie: together(lambda id: peers.AsyncListed.get(id=id)),
         }
         return Work("64 concurrent async gets", ways, 64, 30)

@@ -56,14 +56,9 @@ class Added(Stocked):
     tag: Mapped[str] = field(index=True)
 
 
-def library_of(*engines):
-    databases = [database_of(engine) for engine in engines]
-
-    def drain():
-        for database in databases:
-            database.background.drain()
-
-    return Library("cassorm", lambda: sum(database.store.sent for database in databases), drain)
+def library_of(engine):
+    database = database_of(engine)
+    return Library("cassorm", lambda: database.store.sent, database.background.drain)
 
 
 def in_session(make, function):

@@ -41,7 +41,7 @@ def stream_in_order(engine, size):
 
 
 def alone(job, url, size):
-    """In a process of its own, so that the peak of memory is the job's."""
+    """In a process of its own, so that the peak of memory is the job's. A spawned one has its parent's."""
     engine = engine_for(url, size)
     started = time.perf_counter()
     done = job(engine, size)
@@ -72,13 +72,13 @@ def run(url, rounds, sizes):
     ]:
         cells = []
         for size in sizes:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
                 cells.append(process.submit(alone, job, url, size).result())
         print(f"| {' | '.join([name, *cells])} |", flush=True)
 
     statement, ways = select(Ranked).order_by(Ranked.rank), {}
-    for size in sizes:
-        engine = engine_for(url, size)
+    engines = {size: engine_for(url, size) for size in sizes}
+    for size, engine in engines.items():
         for depth, share in DEPTHS.items():
             rank = int(size * share)
             cursor = cursor_at(engine, statement, rank)
@@ -88,6 +88,8 @@ def run(url, rounds, sizes):
 
             ways[Library(f"{depth} {size}", library_of(engine).sent)] = in_session(sessionmaker(engine), page)
     costs = measure(Work("a page", ways, list(range(PAGE)), 30), rounds)
+    for engine in engines.values():
+        engine.dispose()
     for depth in DEPTHS:
         found = [costs[f"{depth} {size}"] for size in sizes]
         cells = [f"{cost.seconds * 1e6:,.0f} µs, {cost.requests:.0f} requests" for cost in found]

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import random
 import subprocess
 import time
@@ -9,7 +10,7 @@ import time
 from sqlalchemy import func, select
 
 from cassorm import Entity, Mapped, Session, bulk_load, create_all
-from cassorm.asyncio import async_sessionmaker, create_async_engine
+from cassorm.asyncio import AsyncEngine, async_sessionmaker
 from cassorm.engine.dialect import database_of
 
 ACCOUNTS, OPENING_BALANCE = 10_000, 1000
@@ -43,6 +44,7 @@ async def drive(engine, ids, clients, width, seconds):
 
 
 def scalardb_rate(program, options, clients, width, seconds):
+    seconds = math.ceil(seconds)
     settings = {"threads": clients, "per-txn": width, "seconds": seconds, "accounts": ACCOUNTS}
     settings |= {"replication": options.replication_factor, "warmup": 2 * seconds}
     flags = [str(part) for name, value in settings.items() for part in (f"--{name}", value)]
@@ -56,7 +58,7 @@ def run(engine, seconds, scalardb):
     create_all(engine, [Account])
     accounts = [Account(balance=OPENING_BALANCE) for _ in range(ACCOUNTS)]
     bulk_load(engine, accounts)
-    ids, awaited = [account.id for account in accounts], create_async_engine(engine.url)
+    ids, awaited = [account.id for account in accounts], AsyncEngine(engine)
     asyncio.run(drive(awaited, ids, 16, 2, 2 * seconds))
     print("| transfers | clients | cassorm | ScalarDB | times ScalarDB |\n" + "|---" * 5 + "|")
     for width in (2, 10):
