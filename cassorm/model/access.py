@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import attrs
+from sqlalchemy import ClauseElement
 from sqlalchemy.exc import InvalidRequestError
 
-from cassorm.exc import ImmutableField
+from cassorm.exc import ImmutableField, InvalidValue
 from cassorm.model import links
 from cassorm.model.attributes import Attribute, Backref, Link, Property, Relationship
 from cassorm.model.collections import EntityDict, EntityList
@@ -89,6 +90,12 @@ def assign(entity: Entity, state: State, attribute: Attribute, value: Any) -> No
         return links.assign_backref(entity, attribute, value)
     if state.expired:
         revive(entity, state, required=False)
+    if isinstance(value, ClauseElement):
+        raise InvalidValue(
+            f"{attribute.label} was given a SQL expression. Assign the value, as in "
+            f"`entity.{attribute.name} += 1`, "
+            "which the commit guards against lost updates, or use update()."
+        )
     field, name = attribute.field, attribute.name
     if field.converter is not None:
         value = attrs.setters.convert(entity, field, value)

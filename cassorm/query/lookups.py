@@ -32,6 +32,7 @@ from cassorm.query.planner import (
 )
 from cassorm.query.source import Source
 from cassorm.query.terms import Term, attribute_term
+from cassorm.query.zones import check_kinds
 from cassorm.store.requests import Row
 
 
@@ -49,7 +50,16 @@ def find(source: Source, search: Search) -> Steps[Matches]:
         keys = yield from _linking_keys(source, leader, search.may_scan)
         return (yield from find(source, _given(search, leader, keys)))
     pending = yield from pending_matches(source, search)
-    return Matches(source, search, route, pending, partial(sift, source))
+    matches = Matches(source, search, route, pending, partial(sift, source))
+    if search.after is None:
+        matches.if_empty = partial(check_kinds, search, partial(_find_unchecked, source))
+    return matches
+
+
+def _find_unchecked(source: Source, search: Search) -> Steps[list[Row]]:
+    matches = yield from find(source, search)
+    matches.if_empty = None
+    return (yield from matches.all())
 
 
 def find_all(source: Source, search: Search) -> Steps[list[Row]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sized
 
 from cassorm.protocol.client import WAVE_SIZE
 from cassorm.protocol.layout import SORT_CUT, sort_in
@@ -31,6 +31,7 @@ class Matches:
     def __init__(self, source: Source, search: Search, route: Route, pending: list[Row], sift: Sift) -> None:
         self._search, self._sift = search, sift
         self._left = search.limit
+        self.if_empty: Callable[[], Steps[None]] | None = None
         # A stream outlasts changes to the session, and sees it as it was.
         self._hidden: Container[str] = source.drafts if search.batch is None else set(source.drafts)
         self._index = route.path if isinstance(route.path, ByIndex) and route.path.served else None
@@ -93,6 +94,7 @@ class Matches:
         if self._left is not None:
             del rows[self._left :]
             self._left -= len(rows)
+        yield from self._after_giving(rows)
         return rows
 
     def next_keys(self) -> Steps[list[str]]:
@@ -104,7 +106,14 @@ class Matches:
         keys = self._seen.new_among([hit.id for hit in hits if hit.id not in hidden])
         keys += [row.key for row in self._pending]
         self._pending = []
+        yield from self._after_giving(keys)
         return keys
+
+    def _after_giving(self, matches: Sized) -> Steps[None]:
+        if matches:
+            self.if_empty = None
+        elif self.if_empty and self.done:
+            yield from self.if_empty()
 
     def all(self) -> Steps[list[Row]]:
         rows: list[Row] = []

@@ -48,6 +48,15 @@ def prefix_range(text: str) -> tuple[bytes, bytes]:
     return start, start + b"\xff"  # No character starts with that byte.
 
 
+def other_kind_of_time(key: bytes) -> tuple[bytes, bytes] | None:
+    """For the key of a naive time, the range of the aware ones' keys, and the other way round."""
+    for kinds in ((_NAIVE_TIME, _AWARE_TIME), (_NAIVE_DATETIME, _AWARE_DATETIME)):
+        if key[:1] in kinds:
+            other = kinds[key[:1] == kinds[0]]
+            return other, bytes([other[0] + 1])
+    return None
+
+
 def _text(value: str) -> bytes:
     return _TEXT + value.encode("utf-8", "surrogatepass").replace(b"\x00", b"\x00\xff") + b"\x00\x01"
 

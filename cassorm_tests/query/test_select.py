@@ -68,7 +68,6 @@ def test_filters_that_sql_lacks(session):
         (func.upper(User.email) == "DI@Y", "di"),
         (func.coalesce(User.nick, User.email) + "!" == "B!", "bob"),
         (User.joined + dt.timedelta(1) > DAY, "ada bob cy di"),
-        (User.joined > dt.datetime(2000, 1, 1), ""),
         (User.id.in_(["", "x" * 70_000, "\ud800", "core", "team:core", "di"]), "di"),
         (User.team == "", ""),
         (sa.false(), ""),

@@ -31,6 +31,7 @@ def test_bad_entities(sessions, monkeypatch):
         (lambda: Sailor(age=None), exc.IntegrityError, r"Sailor\.age is required.*Give it a value"),
         (lambda: Cabin(), exc.IntegrityError, r"Cabin\.ship is required.*Give it a value"),
         (lambda: Sailor(crew="c"), exc.InvalidValue, r"Sailor\.crew holds.*use ref\(Crew, id\)"),
+        (lambda: setattr(Sailor(), "age", Sailor.age + 1), exc.InvalidValue, r"Sailor\.age.*SQL.*update"),
         (lambda: Sailor(id=1), exc.InvalidValue, r"Sailor\.id must be a str.*Convert it"),
         (lambda: Sailor(id="é" * 513), exc.LimitExceeded, r"Sailor\.id takes 1,026 bytes.*unique field"),
         (lambda: Sailor(note="x" * 2**23), exc.LimitExceeded, r"most of them in Sailor\.note.*Split"),

@@ -1,0 +1,35 @@
+import datetime as dt
+
+import pytest
+from sqlalchemy import delete, func, select
+
+from cassorm import Entity, Mapped, Session, field
+from cassorm.exc import InvalidValue
+
+NAIVE = dt.datetime(2024, 1, 1)
+AWARE = NAIVE.replace(tzinfo=dt.UTC)
+
+
+class Sighting(Entity):
+    indexed: Mapped[dt.datetime] = field(index=True)
+    plain: Mapped[dt.datetime]
+
+
+@pytest.mark.parametrize("name", ["indexed", "plain"])
+@pytest.mark.parametrize(
+    ("stored", "given", "remedy"), [(AWARE, NAIVE, "with a"), (NAIVE, AWARE, "without a")]
+)
+def test_a_time_of_the_other_kind_is_an_error_and_not_an_empty_result(engine, name, stored, given, remedy):
+    column = getattr(Sighting, name)
+    with Session(engine) as session:
+        session.add(Sighting(indexed=stored, plain=stored))
+        session.commit()
+        assert session.scalars(select(Sighting).where(column > stored)).all() == []
+        assert len(session.scalars(select(Sighting).where(column >= stored)).all()) == 1
+        for statement in [
+            select(Sighting).where(column >= given).order_by(column).limit(1),
+            select(func.count()).select_from(Sighting).where(column.between(given, given)),
+            delete(Sighting).where(column <= given),
+        ]:
+            with pytest.raises(InvalidValue, match=f"Sighting.{name} holds .* {remedy} zone"):
+                session.execute(statement)
