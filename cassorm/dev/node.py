@@ -160,6 +160,9 @@ class Node:
                 client.connect()
             except NoHostAvailable as error:
                 return str(error.errors)
+            # A node lists a peer for its clients a moment after it sees that peer come up.
+            if unlisted := set(site.config.hosts) - {host.address for host in client.metadata.all_hosts()}:
+                return f"it does not list {min(unlisted)} yet"
         return None
 
 

@@ -152,7 +152,7 @@ class Trial:
         self.faults[fault.__name__] += 1
         self.await_commits(20)
 
-    def verdict(self, least):
+    def verdict(self, least, prompt=PROMPT):
         """Counts of what happened, and a line for each broken promise. Each kind needs `least` commits."""
         commits = read_journals(self.directory)
         with self._engine() as engine:
@@ -193,7 +193,7 @@ class Trial:
                 counts["slowest answer with 2 down (s)"] = max(
                     slowest, counts["slowest answer with 2 down (s)"]
                 )
-                if not errors or slowest > PROMPT:
+                if not errors or slowest > prompt:
                     broken.append(
                         f"With two nodes down there were {errors} errors, and an answer took {slowest} s."
                     )

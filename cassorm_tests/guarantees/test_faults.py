@@ -1,5 +1,7 @@
 """The short forms of the fault tests, and proof that their audit notices damage."""
 
+import math
+
 from sqlalchemy import select
 
 from cassorm import Session, create_engine
@@ -17,7 +19,8 @@ def test_three_nodes_keep_the_promises_while_clients_and_nodes_die(launch, tmp_p
     with Trial(cluster.url, tmp_path, seed=1, pause=0.05) as trial:
         trial.await_commits(30)
         trial.inflict(trial.lose_quorum, cluster.nodes)
-    counts, broken = trial.verdict(least=1)
+    # Errors must come while the nodes are still down. The slowest answer is timed by the long form alone.
+    counts, broken = trial.verdict(least=1, prompt=math.inf)
     assert broken == []
     assert counts["clients killed"] and counts["stored with 1 down"] and counts["errors with 2 down"]
 

@@ -1,5 +1,6 @@
 """What a job costs in requests and memory, and that nothing is capped."""
 
+import gc
 import weakref
 
 import pytest
@@ -36,13 +37,15 @@ def test_a_bulk_load_keeps_one_group_and_a_backref_loads_it_all(engine):
 
     def sailors():
         nonlocal most
-        for _ in range(25_000):
+        for number in range(1, 25_001):
             alive.add(sailor := Sailor(crew=ref(Crew, "c")))
-            most = max(most, len(alive))
+            if number % 12_000 == 0:
+                gc.collect()  # an entity and its collections are a cycle
+                most = max(most, len(alive))
             yield sailor
 
     assert bulk_load(engine, [Crew(id="c")]) + bulk_load(engine, sailors()) == 25_001
-    assert most < 8_000  # the collector frees them some groups late
+    assert 0 < most <= 2_000
     with Session(engine) as session:
         assert len(set(session.get(Crew, "c").members)) == 25_000
 
