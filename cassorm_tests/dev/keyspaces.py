@@ -27,4 +27,4 @@ def connect(url):
         ssl_context=ssl.create_default_context(cafile=url.query.get("tls_ca")) if tls else None,
         schema_metadata_enabled=False,
     ) as cluster:
-        yield cluster.connect()
+        yield cluster.connect(wait_for_all_pools=True)
