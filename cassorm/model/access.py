@@ -9,7 +9,7 @@ from sqlalchemy import ClauseElement
 from sqlalchemy.exc import InvalidRequestError
 
 from cassorm.exc import ImmutableField, InvalidValue
-from cassorm.model import links
+from cassorm.model import linked, links, relinking
 from cassorm.model.attributes import Attribute, Backref, Link, Property, Relationship
 from cassorm.model.collections import EntityDict, EntityList
 from cassorm.model.columns import expression_of
@@ -62,11 +62,11 @@ def load_from_memory(entity: Entity, state: State, link: Link) -> bool:
     else:
         assert isinstance(link, Relationship)
         value = links.forward_value(entity, link)
-        if any(type(target) is Ref for target in links.targets_in(value)):
+        if any(type(target) is Ref for target in linked.targets_in(value)):
             return False
         if isinstance(value, EntityList | EntityDict):
             value.holds_refs = False
-    links.keep_loaded(entity, link.name, value)
+    linked.keep_loaded(entity, link.name, value)
     return True
 
 
@@ -119,7 +119,7 @@ def _assign_id(entity: Entity, state: State, id: Any) -> None:
         )
     state.key = checked_key(state.mapper.name, state.mapper.id_prefix, id)
     spend_id(id)
-    links.drop_draft(entity, state)
+    relinking.drop_draft(entity, state)
     entity.__dict__["id"] = id
 
 

@@ -13,7 +13,8 @@ from cassorm.exc import IntegrityError, InvalidValue, LimitExceeded
 from cassorm.limits import MAX_ENTITY_BYTES
 from cassorm.model.access import immutable
 from cassorm.model.attributes import Attribute, Property, Relationship
-from cassorm.model.links import forward_value, hidden_keys
+from cassorm.model.linked import hidden_keys
+from cassorm.model.links import forward_value
 from cassorm.model.resolve import IDENTITY
 from cassorm.model.state import STATE, State, key_of
 from cassorm.store.requests import Row

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast, dataclass_transf
 import attrs
 from sqlalchemy.exc import ArgumentError, InvalidRequestError
 
-from cassorm.model import links
+from cassorm.model import linked, links
 from cassorm.model.access import Accessor, assign
 from cassorm.model.attributes import Relationship
 from cassorm.model.awaiting import AwaitableAttrs
@@ -147,7 +147,7 @@ def _begin_life(entity: Entity) -> None:
 def _abandon(entity: Entity) -> None:
     """Its constructor has failed, so it leaves the backrefs through which a cascade would store it."""
     for link in entity.__mapper__.relationships:
-        links.unlink(entity, link.name, set(links.target_keys(entity, link)))
+        links.unlink(entity, link.name, set(linked.target_keys(entity, link)))
 
 
 class Entity(_Declarative, abstract=True):
@@ -215,7 +215,7 @@ class Entity(_Declarative, abstract=True):
                 if isinstance(value, list | dict):
                     value = links.collection(self, link, value)
                 loaded = link.name in values and not any(
-                    type(each) is Ref for each in links.targets_in(value)
+                    type(each) is Ref for each in linked.targets_in(value)
                 )
                 (links.keep_loaded if loaded else links.keep_unloaded)(self, link.name, value)
 

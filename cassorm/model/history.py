@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy.orm.attributes import History
 
 from cassorm.exc import LimitExceeded
-from cassorm.model import links
+from cassorm.model import linked, links
 from cassorm.model.attributes import Attribute, Backref, Property, Relationship
 from cassorm.model.entity import Entity
 from cassorm.model.state import Ref, State, key_of, state_of
@@ -61,7 +61,7 @@ def _of_relationship(entity: Entity, state: State, relationship: Relationship) -
     unmatched = Counter(() if state.row is None else relationship.keys_in(state.row))
     added: list[Any] = []
     unchanged: list[Any] = []
-    for target in links.targets_in(links.forward_value(entity, relationship)):
+    for target in linked.targets_in(links.forward_value(entity, relationship)):
         key = key_of(target)
         (unchanged if unmatched[key] > 0 else added).append(target_of(key) if type(target) is Ref else target)
         unmatched[key] -= 1
@@ -75,13 +75,13 @@ def _of_relationship(entity: Entity, state: State, relationship: Relationship) -
 
 def _of_backref(entity: Entity, state: State, backref: Backref) -> History:
     """Only members in memory can have come or gone."""
-    candidates = [*links.targets_in(links.held(entity, backref.name)), *links.arrivals(entity, backref)]
+    candidates = [*linked.targets_in(linked.held(entity, backref.name)), *linked.arrivals(entity, backref)]
     candidates += [] if state.owner is None else state.owner.possibly_changed()
     parts: dict[tuple[bool, bool], list[Any]] = {(False, True): [], (True, True): [], (True, False): []}
     for member in {id(each): each for each in candidates if isinstance(each, backref.source.cls)}.values():
         other = state_of(member)
         before = other.row is not None and state.key in backref.relationship.keys_in(other.row)
-        now = not other.deleted and links.refers_to(member, backref.inverse, state.key)
+        now = not other.deleted and linked.refers_to(member, backref.inverse, state.key)
         if before or now:
             parts[before, now].append(member)
     return History(*parts.values())

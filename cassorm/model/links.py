@@ -1,9 +1,4 @@
-"""Change relationships and backrefs in memory, keeping both sides in step.
-
-A relationship's value is in the entity's `__dict__` once loaded. Before that it is in `State.links` if it
-was changed, where it may hold Refs, and else only in the draft row. So changing one side never loads the
-other. A backref is in `__dict__` or nowhere: loading it is a query, which sees pending changes.
-"""
+"""Change relationships and backrefs in memory, keeping both sides in step. Neither side loads the other."""
 
 from __future__ import annotations
 
@@ -19,66 +14,11 @@ from cassorm.exc import InvalidValue
 from cassorm.model.attributes import Backref, Link, Relationship
 from cassorm.model.collections import EntityDict, EntityList
 from cassorm.model.expiry import revive
+from cassorm.model.linked import ABSENT, held, in_memory, keep_loaded, keep_unloaded, refers_to
 from cassorm.model.state import STATE, Ref, State, key_of, touch
 
 if TYPE_CHECKING:
     from cassorm.model.entity import Entity
-
-_ABSENT: Any = object()
-
-
-def held(entity: Entity, name: str, default: Any = None) -> Any:
-    """A link's value if it is in memory, loaded or not."""
-    values = entity.__dict__
-    if name in values:
-        return values[name]
-    links = values[STATE].links
-    return links.get(name, default) if links else default
-
-
-def targets_in(value: Any) -> Iterable[Any]:
-    if isinstance(value, EntityList | EntityDict):
-        return value.targets()
-    return () if value is None else (value,)
-
-
-def neighbours(entity: Entity, cascade: str) -> list[Entity]:
-    """The entities in memory to which a cascade leads."""
-    links = entity.__dict__[STATE].mapper.links
-    return [target for link in links if cascade in link.cascades for target in linked_by(entity, link)]
-
-
-def linked_by(entity: Entity, link: Link) -> list[Entity]:
-    found = [target for target in targets_in(held(entity, link.name)) if type(target) is not Ref]
-    if entity.__dict__[STATE].arrivals and isinstance(link, Backref):
-        found += arrivals(entity, link)
-    return found
-
-
-def arrivals(entity: Entity, backref: Backref) -> list[Entity]:
-    """The members of an unloaded backref that no query of the entity's session would find."""
-    state: State = entity.__dict__[STATE]
-    return [
-        member
-        for member in (state.arrivals or {}).values()
-        if isinstance(member, backref.source.cls)
-        and (state.owner is None or member.__dict__[STATE].owner is not state.owner)
-        and refers_to(member, backref.inverse, state.key)
-    ]
-
-
-def refers_to(entity: Entity, name: str, key: str) -> bool:
-    if isinstance(value := held(entity, name), EntityList | EntityDict):
-        return cast(Targets, value.listener).counts(value)[key] > 0
-    return key in target_keys(entity, cast(Relationship, entity.__dict__[STATE].mapper.attributes[name]))
-
-
-def target_keys(entity: Entity, relationship: Relationship) -> Sequence[str]:
-    value = held(entity, relationship.name, _ABSENT)
-    if value is not _ABSENT:
-        return [key_of(target) for target in targets_in(value)]
-    draft = entity.__dict__[STATE].draft
-    return relationship.keys_in(draft) if draft else ()
 
 
 def forward_value(entity: Entity, relationship: Relationship) -> Any:
@@ -86,8 +26,8 @@ def forward_value(entity: Entity, relationship: Relationship) -> Any:
     state: State = entity.__dict__[STATE]
     if state.expired:
         revive(entity, state, required=False)
-    value = held(entity, relationship.name, _ABSENT)
-    if value is _ABSENT:
+    value = held(entity, relationship.name, ABSENT)
+    if value is ABSENT:
         cls, stored = relationship.target.cls, state.draft and relationship.value_in(state.draft)
         if relationship.shape == "one":
             return Ref(cls, stored) if stored else None
@@ -106,85 +46,6 @@ def collection(entity: Entity, link: Link, targets: Any) -> EntityList | EntityD
         return EntityList(Members(entity, link, targets), targets)
     assert isinstance(link, Relationship)
     return (EntityList if link.shape == "many" else EntityDict)(Targets(entity, link), targets)
-
-
-def keep_unloaded(entity: Entity, name: str, value: Any) -> None:
-    state: State = entity.__dict__[STATE]
-    entity.__dict__.pop(name, None)
-    if state.links is None:
-        state.links = {}
-    state.links[name] = value
-
-
-def keep_loaded(entity: Entity, name: str, value: Any) -> None:
-    values = entity.__dict__
-    values[name] = value
-    if links := values[STATE].links:
-        links.pop(name, None)
-
-
-def hidden_keys(state: State, name: str) -> set[str]:
-    """The references of a collection to rows that exist, but whose class this process has not imported."""
-    return (state.hidden or {}).get(name, set())
-
-
-def hide(state: State, name: str, keys: set[str]) -> None:
-    state.hidden = (state.hidden or {}) | {name: keys}  # a new dict: a copy of the entity may share the old
-
-
-def unload_all(entity: Entity, state: State) -> None:
-    """Let an unchanged entity's links be read afresh. A collection stays the same object."""
-    for link in state.mapper.links:
-        value = entity.__dict__.pop(link.name, None)
-        if isinstance(link, Relationship) and isinstance(value, EntityList | EntityDict):
-            keep_unloaded(entity, link.name, value)
-
-
-def drop_draft(entity: Entity, state: State) -> None:
-    """Have a new entity encoded from scratch, after taking from its draft whatever is only there."""
-    if state.draft is not None:
-        for attribute in state.mapper.properties:
-            getattr(entity, attribute.name)
-        for relationship in state.mapper.relationships:
-            if relationship.name not in entity.__dict__:
-                keep_unloaded(entity, relationship.name, forward_value(entity, relationship))
-        state.draft = None
-
-
-def _parents(member: Entity) -> Iterable[tuple[Entity, Backref]]:
-    """The entities in memory, and their backrefs, of which this is a member."""
-    state: State = member.__dict__[STATE]
-    for relationship in state.mapper.relationships if not state.expired else ():
-        for target in targets_in(forward_value(member, relationship)):
-            if (other := in_memory(state, target)) is not None:
-                for backref in other.__dict__[STATE].mapper.backrefs_to(relationship):
-                    yield other, backref
-
-
-def withdraw_from_backrefs(deleted: Sequence[Entity]) -> None:
-    """Take deleted entities out of the loaded backrefs of those that stay."""
-    for member in reversed(deleted):
-        for parent, backref in _parents(member):
-            if not parent.__dict__[STATE].deleted:
-                lose(parent, backref, member)
-
-
-def rejoin_backrefs(member: Entity) -> None:
-    for parent, backref in _parents(member):
-        gain(parent, backref, member)
-
-
-def depart(member: Entity) -> None:
-    """Now that it is stored, a query finds it: its parents need not keep it alive."""
-    state: State = member.__dict__[STATE]
-    for relationship in state.mapper.relationships:
-        for target in targets_in(held(member, relationship.name)):
-            if type(target) is not Ref:
-                parent: State = target.__dict__[STATE]
-                if parent.arrivals:
-                    parent.arrivals.pop(id(member), None)
-                if parent.owner is not None:
-                    parent.owner.strays.pop(id(member), None)
 
 
 def assign_relationship(entity: Entity, relationship: Relationship, value: Any) -> None:
@@ -235,13 +96,6 @@ def _admit(state: State, link: Link, targets: Iterable[Any]) -> list[Any]:
             if type(target) is not Ref and target.__dict__[STATE].owner is not state.owner:
                 state.owner.add(target)
     return admitted
-
-
-def in_memory(state: State, target: Any) -> Entity | None:
-    if type(target) is not Ref and not target.__dict__[STATE].deleted:  # else another may have its id
-        return cast("Entity", target)
-    known = state.owner.states.get(key_of(target)) if state.owner is not None else None
-    return None if known is None else known()
 
 
 def _relinked(

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from cassorm.model import links
-from cassorm.model.attributes import Relationship
+from cassorm.model import linked, links
+from cassorm.model.attributes import Backref, Relationship
 from cassorm.model.collections import EntityDict, EntityList
 from cassorm.model.state import STATE, Ref, State, key_of
 from cassorm.store.requests import Row
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def announce(entity: Entity, state: State, stored: Row | None) -> None:
     """An entity has joined a session: follow up the references that it made or ended outside."""
     for relationship in state.mapper.relationships if not state.expired else ():
-        targets = list(links.targets_in(links.forward_value(entity, relationship)))
+        targets = list(linked.targets_in(links.forward_value(entity, relationship)))
         if stored is not None:
             before = set(relationship.keys_in(stored))
             if ended := before.difference(map(key_of, targets)):
@@ -32,9 +32,9 @@ def realign(entity: Entity, state: State, row: Row, relationships: Iterable[Rela
     for relationship in relationships:
         if not relationship.backrefs:
             continue
-        before, after = set(links.target_keys(entity, relationship)), set(relationship.keys_in(row))
+        before, after = set(linked.target_keys(entity, relationship)), set(relationship.keys_in(row))
         for key in before ^ after:
-            if (parent := links.in_memory(state, Ref(relationship.target.cls, key))) is not None:
+            if (parent := linked.in_memory(state, Ref(relationship.target.cls, key))) is not None:
                 values = parent.__dict__
                 for backref in values[STATE].mapper.backrefs_to(relationship):
                     if key in before:
@@ -53,15 +53,70 @@ def hold_together(leaving: Sequence[Entity]) -> None:
         for relationship in state.mapper.relationships:
             value = links.forward_value(entity, relationship)
             known = [
-                each if (own := links.in_memory(state, each)) is None else own
-                for each in links.targets_in(value)
+                each if (own := linked.in_memory(state, each)) is None else own
+                for each in linked.targets_in(value)
             ]
             if isinstance(value, EntityList):
                 list.__setitem__(value, slice(None), known)
             elif isinstance(value, EntityDict):
                 dict.update(value, zip(list(value), known, strict=True))
             elif known:
-                links.keep_unloaded(entity, relationship.name, known[0])
+                linked.keep_unloaded(entity, relationship.name, known[0])
     for entity in leaving if reset else ():
         if not entity.__dict__[STATE].deleted:
-            links.rejoin_backrefs(entity)
+            rejoin_backrefs(entity)
+
+
+def unload_all(entity: Entity, state: State) -> None:
+    """Let an unchanged entity's links be read afresh. A collection stays the same object."""
+    for link in state.mapper.links:
+        value = entity.__dict__.pop(link.name, None)
+        if isinstance(link, Relationship) and isinstance(value, EntityList | EntityDict):
+            linked.keep_unloaded(entity, link.name, value)
+
+
+def drop_draft(entity: Entity, state: State) -> None:
+    """Have a new entity encoded from scratch, after taking from its draft whatever is only there."""
+    if state.draft is not None:
+        for attribute in state.mapper.properties:
+            getattr(entity, attribute.name)
+        for relationship in state.mapper.relationships:
+            if relationship.name not in entity.__dict__:
+                linked.keep_unloaded(entity, relationship.name, links.forward_value(entity, relationship))
+        state.draft = None
+
+
+def _parents(member: Entity) -> Iterable[tuple[Entity, Backref]]:
+    """The entities in memory, and their backrefs, of which this is a member."""
+    state: State = member.__dict__[STATE]
+    for relationship in state.mapper.relationships if not state.expired else ():
+        for target in linked.targets_in(links.forward_value(member, relationship)):
+            if (other := linked.in_memory(state, target)) is not None:
+                for backref in other.__dict__[STATE].mapper.backrefs_to(relationship):
+                    yield other, backref
+
+
+def withdraw_from_backrefs(deleted: Sequence[Entity]) -> None:
+    """Take deleted entities out of the loaded backrefs of those that stay."""
+    for member in reversed(deleted):
+        for parent, backref in _parents(member):
+            if not parent.__dict__[STATE].deleted:
+                links.lose(parent, backref, member)
+
+
+def rejoin_backrefs(member: Entity) -> None:
+    for parent, backref in _parents(member):
+        links.gain(parent, backref, member)
+
+
+def depart(member: Entity) -> None:
+    """Now that it is stored, a query finds it: its parents need not keep it alive."""
+    state: State = member.__dict__[STATE]
+    for relationship in state.mapper.relationships:
+        for target in linked.targets_in(linked.held(member, relationship.name)):
+            if type(target) is not Ref:
+                parent: State = target.__dict__[STATE]
+                if parent.arrivals:
+                    parent.arrivals.pop(id(member), None)
+                if parent.owner is not None:
+                    parent.owner.strays.pop(id(member), None)

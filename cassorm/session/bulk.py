@@ -13,7 +13,7 @@ from sqlalchemy.exc import ArgumentError, InvalidRequestError
 from cassorm.engine.database import Database
 from cassorm.engine.dialect import database_of
 from cassorm.exc import CommitUnknown, Conflict, NotUnique
-from cassorm.model import links
+from cassorm.model import relinking
 from cassorm.model.encoding import check_complete, encode, for_storing
 from cassorm.model.entity import Entity
 from cassorm.model.ids import spend_id
@@ -166,7 +166,7 @@ class BulkLoad:
             state = state_of(entity)
             state.row = state.draft = change.new
             state.trusted, state.touched, state.dropped = change.trusted, None, None
-            links.depart(entity)
+            relinking.depart(entity)
         self.stored += len(items)
 
     def _meet_duplicates(self, items: list[_Item]) -> Steps[list[_Item]]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy.exc import InvalidRequestError
 
 from cassorm.exc import IntegrityError
-from cassorm.model import links
+from cassorm.model import linked, links, relinking
 from cassorm.model.attributes import Backref, Relationship
 from cassorm.model.entity import Entity
 from cassorm.model.mapper import Mapper
@@ -61,7 +61,7 @@ def _cascade(work: UnitOfWork, entities: Iterable[Entity]) -> Steps[list[Entity]
 
 
 def _has_parent(member: Entity, backref: Backref, keys: set[str]) -> bool:
-    return not keys.isdisjoint(links.target_keys(member, backref.relationship))
+    return not keys.isdisjoint(linked.target_keys(member, backref.relationship))
 
 
 def follow_changes(work: UnitOfWork, final: bool) -> Steps[None]:
@@ -96,7 +96,7 @@ def end_rival_references(work: UnitOfWork) -> Steps[None]:
     """Of those that refer to one entity through a one-to-one relationship, the last to do so stays."""
     takers: dict[Backref, dict[str, Entity]] = {}
     for (name, key), entity in work.takeovers.items():
-        if _is_live(work, entity) and links.refers_to(entity, name, key):
+        if _is_live(work, entity) and linked.refers_to(entity, name, key):
             for backref in state_of(entity).mapper.other_sides[name]:
                 if backref.scalar:
                     takers.setdefault(backref, {})[key] = entity
@@ -138,7 +138,7 @@ def _delete_orphans(work: UnitOfWork) -> Steps[None]:
         if "delete-orphan" in relationship.cascades:
             work.former_parents.setdefault((relationship.name, key), {})[id(entity)] = entity
             children.setdefault(relationship, []).append(key)
-        if _needs_parent(relationship) and not links.target_keys(entity, relationship):
+        if _needs_parent(relationship) and not linked.target_keys(entity, relationship):
             orphans.append(entity)
     for relationship, keys in children.items():
         unheld = [key for key in keys if not _is_held(work, relationship, key)]
@@ -153,7 +153,7 @@ def _is_held(work: UnitOfWork, relationship: Relationship, key: str) -> bool:
     """A parent that took its child back may be unchanged, and so have no pending row."""
     name = relationship.name
     return any(
-        _is_live(work, parent) and links.refers_to(parent, name, key)
+        _is_live(work, parent) and linked.refers_to(parent, name, key)
         for parent in work.former_parents[name, key].values()
     ) or any(work.pending_rows.having(declarer_of(relationship.mapper, name), name, [order_key(key)]))
 
@@ -169,7 +169,7 @@ def _restore_adopted(work: UnitOfWork) -> None:
     adopted: list[Entity] = []
     for entity, relationship, key in adoptions:
         state = state_of(entity)
-        if state.owner is not work or not links.refers_to(entity, relationship.name, key):
+        if state.owner is not work or not linked.refers_to(entity, relationship.name, key):
             continue
         pairs = [(state.key, key)] if "delete" in relationship.cascades else []
         if any("delete" in backref.cascades for backref in relationship.backrefs):
@@ -186,7 +186,7 @@ def _restore_adopted(work: UnitOfWork) -> None:
 
 def _end_references(work: UnitOfWork, deleted: list[Entity]) -> Steps[None]:
     """Take the deleted out of whatever refers to them through a declared backref."""
-    links.withdraw_from_backrefs(deleted)
+    relinking.withdraw_from_backrefs(deleted)
     for mapper, group in _by_mapper(deleted).items():
         keys = {state_of(entity).key for entity in group}
         for backref in mapper.backrefs:

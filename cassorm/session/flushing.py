@@ -9,7 +9,7 @@ from sqlalchemy.exc import InvalidRequestError, PendingRollbackError, SAWarning
 
 from cassorm.exc import IntegrityError, LimitExceeded
 from cassorm.limits import MAX_COMMIT_ENTITIES
-from cassorm.model import links
+from cassorm.model import linked, relinking
 from cassorm.model.declare import UNSET
 from cassorm.model.encoding import check_complete, for_storing
 from cassorm.model.entity import Entity
@@ -83,7 +83,7 @@ def _judge(work: UnitOfWork) -> Steps[None]:
         if (
             state.owner is None
             and state.draft is None
-            and links.refers_to(member, backref.inverse, state_of(owner).key)
+            and linked.refers_to(member, backref.inverse, state_of(owner).key)
         ):
             message = (
                 f"A {state.mapper.name} in {backref.label} is not in the session, so it is not "
@@ -105,7 +105,7 @@ def _check_targets(work: UnitOfWork, entity: Entity, state: State) -> None:
     """Refuse to store a new reference to an entity that will not be there."""
     for relationship in state.mapper.relationships:
         stored: set[str] | None = None
-        for target in links.targets_in(links.held(entity, relationship.name)):
+        for target in linked.targets_in(linked.held(entity, relationship.name)):
             other = work.states.get(target.key) if type(target) is Ref else target.__dict__[STATE]
             if other is None or not (other.deleted or (other.row is None and other.owner is not work)):
                 continue
@@ -206,7 +206,7 @@ def commit(work: UnitOfWork, claims: Sequence[ClaimChange] = (), hold: float | N
             work.detach(entity, state)
             state.deleted = state.row is not None  # one that was never stored may be added again
         else:
-            links.depart(entity)
+            relinking.depart(entity)
     work.end_transaction(expire=work.expire_on_commit)
 
 

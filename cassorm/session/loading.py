@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from sqlalchemy.exc import SAWarning
 
 from cassorm.exc import CorruptData
-from cassorm.model import links
+from cassorm.model import linked, links
 from cassorm.model.access import load_from_memory
 from cassorm.model.attributes import Backref, Link, Relationship
 from cassorm.model.collections import EntityList
@@ -87,7 +87,7 @@ def load_related(work: UnitOfWork, entities: Sequence[Entity], name: str) -> Ste
         ]
         yield from _load(work, unloaded, link, None)
         for entity in group:
-            targets |= {id(target): target for target in links.targets_in(entity.__dict__[name])}
+            targets |= {id(target): target for target in linked.targets_in(entity.__dict__[name])}
     return list(targets.values())
 
 
@@ -130,7 +130,7 @@ def _load_references(work: UnitOfWork, entities: list[Entity], link: Relationshi
         resolved = None if target is None else _resolve(target, found)
         if resolved is None and target is not None:
             work.miss(entity, link.name, [key_of(target)])
-        links.keep_loaded(entity, link.name, resolved)
+        linked.keep_loaded(entity, link.name, resolved)
 
 
 def _load_collections(work: UnitOfWork, entities: list[Entity], link: Any, budget: int | None) -> Steps[None]:
@@ -151,8 +151,8 @@ def _load_collections(work: UnitOfWork, entities: list[Entity], link: Any, budge
             work.miss(entity, link.name, missing)
             collection.listener.recount()
         if (state := entity.__dict__[STATE]).hidden or missing:
-            hidden = links.hidden_keys(state, link.name).difference(map(key_of, collection.targets()))
-            links.hide(state, link.name, hidden | work.foreign.intersection(missing))
+            hidden = linked.hidden_keys(state, link.name).difference(map(key_of, collection.targets()))
+            linked.hide(state, link.name, hidden | work.foreign.intersection(missing))
         # In place and unheard: a missing target is left out, which alone is no change.
         if isinstance(collection, EntityList):
             list.__setitem__(collection, slice(None), [target for target in resolved if target is not None])
@@ -161,7 +161,7 @@ def _load_collections(work: UnitOfWork, entities: list[Entity], link: Any, budge
             dict.clear(collection)
             dict.update(collection, named)
         collection.holds_refs = False
-        links.keep_loaded(entity, link.name, collection)
+        linked.keep_loaded(entity, link.name, collection)
 
 
 def _load_members(
@@ -181,19 +181,19 @@ def _load_members(
         for key in relationship.keys_in(row):
             if key in members:
                 members[key][id(member)] = member
-                if relationship.shape == "one" and links.refers_to(member, backref.inverse, key):
-                    links.keep_loaded(member, backref.inverse, by_key[key])
+                if relationship.shape == "one" and linked.refers_to(member, backref.inverse, key):
+                    linked.keep_loaded(member, backref.inverse, by_key[key])
     for key, owner in by_key.items():
-        found = list((members[key] | {id(each): each for each in links.arrivals(owner, backref)}).values())
+        found = list((members[key] | {id(each): each for each in linked.arrivals(owner, backref)}).values())
         if not backref.scalar:
-            links.keep_loaded(owner, backref.name, links.collection(owner, backref, found))
+            linked.keep_loaded(owner, backref.name, links.collection(owner, backref, found))
             continue
         if len(found) > 1:
             message = (
                 f"{len(found)} entities refer to {key!r} as its one {backref.label}. Annotate it as a list."
             )
             warnings.warn(message, SAWarning, stacklevel=2)
-        links.keep_loaded(owner, backref.name, found[0] if found else None)
+        linked.keep_loaded(owner, backref.name, found[0] if found else None)
 
 
 def _in_order(backref: Backref, rows: list[Row]) -> list[Row]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy.exc import InvalidRequestError
 
-from cassorm.model import expiry, links
+from cassorm.model import expiry, linked, links
 from cassorm.model.attributes import Backref, Link, Relationship
 from cassorm.model.encoding import property_text
 from cassorm.model.entity import Entity
@@ -24,7 +24,7 @@ from cassorm.store.requests import Row
 def reachable(entity: Entity, cascade: str) -> list[Entity]:
     found, seen = [entity], {state_of(entity)}
     for each in found:
-        for neighbour in links.neighbours(each, cascade):
+        for neighbour in linked.neighbours(each, cascade):
             if (state := state_of(neighbour)) not in seen:
                 seen.add(state)
                 found.append(neighbour)
@@ -74,7 +74,7 @@ def _sources(work: UnitOfWork, entity: Entity) -> tuple[list[Entity], set[tuple[
         for link in state.mapper.links:
             if "merge" not in link.cascades or (state, link.name) in unspoken:
                 continue
-            for target in links.linked_by(source, link):
+            for target in linked.linked_by(source, link):
                 if (other := state_of(target)) not in seen and other.owner is not work and not other.deleted:
                     seen.add(other)
                     sources.append(target)
@@ -122,11 +122,11 @@ def _copy_links(source: Entity, own: dict[str, Entity], unspoken: set[tuple[Stat
 
     for link in state.mapper.links:
         if isinstance(link, Relationship):
-            if links.held(source, link.name, link) is link and state.draft is None:
+            if linked.held(source, link.name, link) is link and state.draft is None:
                 continue  # never given, so it says nothing
             value = links.forward_value(source, link)
-            if hidden := links.hidden_keys(state, link.name):
-                links.hide(state_of(target), link.name, hidden)
+            if hidden := linked.hidden_keys(state, link.name):
+                linked.hide(state_of(target), link.name, hidden)
             elif value is None and state.draft is not None and link.name not in (state.touched or ()):
                 key = link.value_in(state.draft)  # it may only have read as None
                 value = Ref(link.target.cls, key) if key else None
@@ -134,7 +134,7 @@ def _copy_links(source: Entity, own: dict[str, Entity], unspoken: set[tuple[Stat
             value = vars(source)[link.name]
         else:
             continue
-        others = [counterpart(each) for each in links.targets_in(value)]
+        others = [counterpart(each) for each in linked.targets_in(value)]
         if isinstance(link, Backref):
             others = [each for each in others if type(each) is not Ref]
             if link.relationship.shape == "named":
