@@ -217,7 +217,7 @@ class Entity(_Declarative, abstract=True):
                 loaded = link.name in values and not any(
                     type(each) is Ref for each in linked.targets_in(value)
                 )
-                (links.keep_loaded if loaded else links.keep_unloaded)(self, link.name, value)
+                (linked.keep_loaded if loaded else linked.keep_unloaded)(self, link.name, value)
 
 
 def ref(cls: type[E], id: str) -> E:

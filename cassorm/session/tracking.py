@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from cassorm.model import expiry, relinking
 from cassorm.model.attributes import Relationship
@@ -24,7 +24,7 @@ class Before(NamedTuple):
     deleted: bool
 
 
-class ChangeTracker:
+class ChangeTracker(Tracker):
     """Keeps a draft row for each changed entity, and for each savepoint what the entity was before."""
 
     def __init__(self) -> None:
@@ -166,7 +166,7 @@ class ChangeTracker:
                 state.row, state.deleted = None, False
         for state, before in level.items():
             if (before.attached or before.row is not None) and self._may_restore(state):
-                state.owner, state.row, state.deleted = cast(Tracker, self), before.row, before.deleted
+                state.owner, state.row, state.deleted = self, before.row, before.deleted
                 self.states[state.key] = state
                 self._touched.pop(state.key, None)
                 draft = before.draft if before.attached and len(self.undo) > 1 else before.row
