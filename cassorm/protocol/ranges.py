@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 from msgspec import Struct
@@ -15,11 +14,11 @@ from cassorm.protocol.client import Client
 from cassorm.protocol.entries import STATE_HEAD, SURE, truth_about, written_at
 from cassorm.protocol.layout import KEYS_END, IndexLayout, Place, birth_in, id_in
 from cassorm.protocol.settle import Contender, read_rows
+from cassorm.protocol.slices import read_slices
 from cassorm.protocol.steps import Steps
-from cassorm.store.requests import Entry, Mutation, Row, Slice, TooManyTombstones
+from cassorm.store.requests import Mutation, Row, Slice
 
 _SURE = SURE[0]
-_PIECES = 16
 
 
 class IndexRange(Struct, frozen=True):
@@ -140,13 +139,10 @@ class Walk:
                 Slice(partitions, *self._beyond(last), each, span.reverse)
                 for last, partitions in behind.items()
             ]
-            replies = yield from self._client.ask_all(wave, expected=TooManyTombstones)
+            replies = yield from read_slices(self._client, wave)
             for request, reply in zip(wave, replies, strict=True):
                 for partition in request.partitions:
-                    if isinstance(reply, TooManyTombstones):
-                        entries = yield from self._read_in_pieces(partition, request)
-                    else:
-                        entries = reply.get(partition, ())
+                    entries = reply.get(partition, ())
                     pool += [(key, partition, state) for key, state in entries]
                     if len(entries) < each:
                         del self._unfinished[partition]
@@ -159,24 +155,3 @@ class Walk:
         if last is None:
             return span.start, span.end
         return (span.start, last) if span.reverse else (last + b"\0", span.end)
-
-    def _read_in_pieces(self, partition: bytes, whole: Slice) -> Steps[list[Entry]]:
-        """Read a slice that the server refused, narrowing each piece until it has few enough tombstones."""
-        entries: list[Entry] = []
-        pieces = [(whole.start, whole.end)]
-        while pieces and len(entries) < whole.limit:
-            start, end = pieces.pop()
-            piece = Slice([partition], start, end, whole.limit - len(entries), whole.reverse)
-            (reply,) = yield from self._client.ask_all([piece], expected=TooManyTombstones)
-            if isinstance(reply, TooManyTombstones):
-                pieces += _cut(start, end)[:: 1 if whole.reverse else -1]
-            else:
-                entries += reply.get(partition, ())
-        return entries
-
-
-def _cut(start: bytes, end: bytes) -> list[tuple[bytes, bytes]]:
-    width = max(len(start), len(end)) + 1
-    low, high = (int.from_bytes(bound.ljust(width, b"\0")) for bound in (start, end))
-    inner = [(low + (high - low) * n // _PIECES).to_bytes(width).rstrip(b"\0") for n in range(1, _PIECES)]
-    return list(pairwise([start, *inner, end]))
