@@ -10,7 +10,7 @@ from sqlalchemy import make_url
 from cassorm import create_engine
 from cassorm.dev import LocalCluster
 
-PARTS = ("mapping", "embedded", "transfers", "scale")
+PARTS = ("mapping", "embedded", "transfers", "scale", "shapes", "commands")
 CHINOOK = Path(__file__).resolve().parents[3] / "shared" / "data" / "chinook.sqlite"
 
 
@@ -37,12 +37,13 @@ def scratch_engine(url, nodes, paxos):
 @click.option("--paxos", type=click.Choice(["v1", "v2"]), default="v1")
 @click.option("--rounds", default=9, help="Timed turns of each library at each work.")
 @click.option("--only", help="Run only the works whose names contain this.")
-@click.option("--rows", default=20_000, help="Entities that the mapping and embedded parts read among.")
+@click.option("--rows", default=20_000, help="Entities to read among; the shapes part takes a quarter.")
 @click.option("--size", "sizes", default=[100_000, 1_000_000], multiple=True, help="For the scale part.")
+@click.option("--entities", default=1_000_000, help="For the commands part.")
 @click.option("--seconds", default=10.0, help="Length of each run of transfers.")
 @click.option("--chinook", type=Path, default=CHINOOK, show_default=False, help="Chinook's SQLite file.")
 @click.option("--scalardb", type=click.Path(exists=True), help="A program that runs ScalarDB's transfers.")
-def main(parts, url, nodes, paxos, rounds, only, rows, sizes, seconds, chinook, scalardb):
+def main(parts, url, nodes, paxos, rounds, only, rows, sizes, entities, seconds, chinook, scalardb):
     """Time cassorm beside its peers. PARTS default to `mapping`."""
     for part in parts or ["mapping"]:
         click.echo(f"\n{part}\n")
@@ -56,6 +57,14 @@ def main(parts, url, nodes, paxos, rounds, only, rows, sizes, seconds, chinook, 
                 from cassorm_tests.benchmarks import mapping
 
                 mapping.run(engine, rounds, only, rows, chinook)
+            elif part == "shapes":
+                from cassorm_tests.benchmarks import shapes
+
+                shapes.run(engine, rounds, only, rows)
+            elif part == "commands":
+                from cassorm_tests.benchmarks import commands
+
+                commands.run(engine.url, entities)
             elif part == "transfers":
                 from cassorm_tests.benchmarks import transfers
 

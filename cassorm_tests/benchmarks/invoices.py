@@ -29,6 +29,7 @@ def work(engine, path, ours, coodie):
             (chinook.Track, peers.Track),
             (chinook.Album, peers.Album),
         ]:
+            document.sync_table()
             peers.save_in_batches((_copy(each, document) for each in session.scalars(select(model))), 20)
 
     def by_relationships(session, serial, ids=IDS):

@@ -1,59 +1,32 @@
-"""The entities of the benchmarks: ten fields each, a hundred to a tag."""
+"""The entities of the benchmarks: a hundred to a tag, and as a rule ten fields each."""
 
-import datetime as dt
+import functools
 
 from sqlalchemy import Index
 
-from cassorm import Entity, Mapped, field
+from cassorm import Mapped, field
 from cassorm.engine.dialect import database_of
+from cassorm_tests.benchmarks.fields import GROUP as GROUP
+from cassorm_tests.benchmarks.fields import USUAL, base_of, declare
+from cassorm_tests.benchmarks.fields import values as values
 from cassorm_tests.benchmarks.timing import Library
 
-GROUP = 100
-START = dt.datetime(2024, 1, 1)
+
+@functools.cache
+def models_of(shape):
+    """The abstract base; what is read, with plain indexes and with a covering one; and what is inserted."""
+    base = base_of(shape)
+
+    def stored(name, indexed, **members):
+        own = {each: Mapped[shape.types[each]] for each in indexed}
+        return declare(name + shape.suffix, (base,), own, {each: field(index=True) for each in own} | members)
+
+    covering = (Index("by_tag", "tag", cassandra_covering=True),)
+    covered = stored("Covered", shape.indexed[1:], __table_args__=covering)
+    return base, stored("Listed", shape.indexed), covered, stored("Added", shape.indexed)
 
 
-def values(number, tag=None):
-    return {
-        "tag": tag or f"tag-{number // GROUP}",
-        "name": f"Item number {number}",
-        "city": "Reykjavik",
-        "note": "A note of some forty characters, or so..",
-        "stock": number % 1000,
-        "rank": number,
-        "views": 7 * number,
-        "score": number / 8,
-        "active": number % 2 == 0,
-        "created": START + dt.timedelta(seconds=number),
-    }
-
-
-class Stocked(Entity, abstract=True):
-    tag: Mapped[str]
-    name: Mapped[str]
-    city: Mapped[str]
-    note: Mapped[str]
-    stock: Mapped[int]
-    rank: Mapped[int]
-    views: Mapped[int]
-    score: Mapped[float]
-    active: Mapped[bool]
-    created: Mapped[dt.datetime]
-
-
-class Listed(Stocked):
-    """What is read. Its number never changes."""
-
-    tag: Mapped[str] = field(index=True)
-
-
-class Covered(Stocked):
-    __table_args__ = (Index("by_tag", "tag", cassandra_covering=True),)
-
-
-class Added(Stocked):
-    """What is inserted."""
-
-    tag: Mapped[str] = field(index=True)
+Stocked, Listed, Covered, Added = models_of(USUAL)
 
 
 def library_of(engine):

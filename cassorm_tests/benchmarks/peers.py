@@ -2,48 +2,47 @@
 
 import contextlib
 import datetime as dt
+import functools
 import itertools
 import logging
 import socket
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from cassandra import ConsistencyLevel
 from cassandra.cluster import EXEC_PROFILE_DEFAULT, Cluster, ExecutionProfile
 from cassandra.query import tuple_factory
 from coodie import ClusteringKey, Double, Indexed, PrimaryKey, aio, sync
-from pydantic import BaseModel
 
+from cassorm_tests.benchmarks.fields import USUAL, declare
 from cassorm_tests.benchmarks.timing import Library
 
 
-class Fields(BaseModel):
+@functools.cache
+def documents_of(shape):
+    """What is read, blocking and with asyncio, and what is inserted."""
+    fields = {"id": Annotated[str, PrimaryKey()]}
+    for name, kind in shape.types.items():
+        marks = [Double()] * (kind is float) + [Indexed()] * (name in shape.indexed)
+        fields[name] = Annotated[kind, *marks] if marks else kind
+
+    def document(table, base):
+        settings = type("Settings", (), {"name": table + shape.suffix.lower(), "__module__": __name__})
+        return declare(table.title(), (base,), fields | {"Settings": ClassVar[type]}, {"Settings": settings})
+
+    return (
+        document("listed", sync.Document),
+        document("listed", aio.Document),
+        document("added", sync.Document),
+    )
+
+
+Listed, AsyncListed, Added = documents_of(USUAL)
+
+
+class Shelf(sync.Document):
     id: Annotated[str, PrimaryKey()]
-    tag: Annotated[str, Indexed()]
-    name: str
-    city: str
-    note: str
-    stock: int
-    rank: int
-    views: int
-    score: Annotated[float, Double()]
-    active: bool
-    created: dt.datetime
-
-
-class Listed(Fields, sync.Document):
-    class Settings:
-        name = "listed"
-
-
-class AsyncListed(Fields, aio.Document):
-    class Settings:
-        name = "listed"
-
-
-class Added(Fields, sync.Document):
-    class Settings:
-        name = "added"
+    items: list[str]
 
 
 class Invoice(sync.Document):
@@ -104,8 +103,12 @@ def connected(options, name):
 
 def start_coodie(session, keyspace):
     sync.init_coodie(session=session, keyspace=keyspace, driver_type="cassandra")
-    for model in (Listed, Added, Invoice, Line, Track, Album):
-        model.sync_table()
+
+
+def batch_size(shape):
+    """Up to 100 documents, as far as they stay under the 50 KiB at which the server refuses a batch."""
+    size = sum(20 + (len(value) if type(value) is str else 8) for value in shape.values(0).values())
+    return min(100, 45_000 // size)
 
 
 def save_in_batches(documents, size=100):
