@@ -2,6 +2,10 @@
 
 Each request's docstring starts with its reply. Reads are at quorum and conditions are linearizable.
 Plain writes carry their own timestamp: the greater one wins, and a deletion wins a tie.
+
+A write with a `ttl` is deleted, at its own timestamp, that many seconds after it arrives; 0 is for ever.
+In a tie it beats a write without one. An entry is not read after its time, but a row may linger. A store that
+cannot count so far ahead keeps the write for ever.
 """
 
 from __future__ import annotations
@@ -53,6 +57,7 @@ class PutRow(Struct, gc=False):
 
     row: Row
     timestamp: int
+    ttl: int = 0
 
 
 class DeleteRow(Struct, gc=False):
@@ -73,6 +78,7 @@ class PutEntry(Struct, gc=False):
     key: bytes
     state: bytes
     timestamp: int
+    ttl: int = 0
 
 
 class DeleteEntry(Struct, gc=False):
@@ -110,6 +116,7 @@ class SwapRow(Struct):
     row: Row
     version: str | None
     meta: bytes | None
+    ttl: int = 0
 
 
 class SetIntent(Struct):
@@ -177,6 +184,8 @@ class Browse(Struct):
     Records are (transaction, whether it will expire). Only a None cursor ends the table.
     Fails with `TooManyTombstones` if the server gives up. Part p of n is then read as the parts from
     p * k up to (p + 1) * k of n * k; a store that never gives up has all its items in part 0.
+    One that does give up keeps its parts in order, and can narrow them further: to the partitions that come
+    `beyond` that of a key, and to the entries whose keys are in a `span` (start, end).
     """
 
     table: Literal["entities", "claims", "entries", "records"]
@@ -184,6 +193,8 @@ class Browse(Struct):
     cursor: bytes | None = None
     part: int = 0
     parts: int = 1
+    beyond: Key | None = None
+    span: tuple[bytes, bytes] | None = None
 
 
 class ReadCatalog(Struct):

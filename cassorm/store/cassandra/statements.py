@@ -28,6 +28,8 @@ COLUMNS = {
     "_catalog": {"partition": "int", "name": "text", "value": "text"},
 }
 
+WITH_TTL = ".with_ttl"  # ends the name of a statement's twin, whose first value is the time to live
+
 _LONGEST_NAME = 48
 # Above every ballot. It does not keep an expired record on disk: compaction drops a tombstone of any
 # timestamp once no other file holds its key.
@@ -82,11 +84,12 @@ def statements(options: Options) -> dict[str, str]:
         ("records", commits, "id", "id, TTL(committed)"),
     ):
         cql[f"browse.{kind}"] = f"SELECT {columns} FROM {name} WHERE token({key}) > ? AND token({key}) <= ?"
+    cql["browse.span"] = f"{cql['browse.entries']} AND key >= ? AND key < ? ALLOW FILTERING"
     # Setting a map first deletes it. Under a first write there is nothing to delete.
     first = re.sub(rf"\b({'|'.join(MAPS)}) = \?", r"\1 = \1 + ?", cql["entity.put"].partition(" SET ")[2])
     entry = '"partition" = ? AND key = ?'
     record = f"INSERT INTO {commits} (id, committed) VALUES (?, ?)"
-    return cql | {
+    cql |= {
         "entity.put_first": f"UPDATE {entities} USING TIMESTAMP ? SET {first}",
         "entity.intend_typed": f"UPDATE {entities} SET intent = ?, type = ? WHERE id = ? {unchanged}",
         "entity.intend_first": (
@@ -104,3 +107,8 @@ def statements(options: Options) -> dict[str, str]:
         "catalog.read": f'SELECT name, value FROM {catalog} WHERE "partition" = 0',
         "catalog.swap": f'UPDATE {catalog} SET value = ? WHERE "partition" = 0 AND name = ? IF value = ?',
     }
+    for name in ("entry.put", "entity.put", "entity.put_first", "claim.put"):
+        cql[name + WITH_TTL] = cql[name].replace(" USING ", " USING TTL ? AND ", 1)
+    for name in ("entity.swap", "claim.swap"):
+        cql[name + WITH_TTL] = cql[name].replace(" SET ", " USING TTL ? SET ", 1)
+    return cql

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Sequence
 
 from cassorm import exc
@@ -10,6 +11,7 @@ from cassorm.store.cassandra.calls import FEW_KEYS, Call, Reply
 from cassorm.store.cassandra.context import Context
 from cassorm.store.cassandra.driver import describe, parse_rows
 from cassorm.store.cassandra.errors import Kind
+from cassorm.store.cassandra.statements import WITH_TTL
 from cassorm.store.cassandra.wire import bigint, blob, text, text_map
 from cassorm.store.requests import (
     FIRST_WRITE,
@@ -39,6 +41,16 @@ _ROW_OVERHEAD = 48
 _LARGEST_FRAME = 16 * 1024 * 1024 - 1024
 _MUTATION_COST = 4 * 1024
 _APPLIED = describe("boolean")
+_TTL_OVERHEAD = 8  # for each cell
+# The server refuses a time to live that ends after 19 January 2038, unless it is set to newer file formats.
+# The month to spare is for the difference of the clocks.
+_LAST_EXPIRY = 2**31 - 30 * 24 * 3600
+
+
+def _with_ttl(name: str, values: list[bytes], ttl: int) -> tuple[str, list[bytes]]:
+    if time.time() + ttl > _LAST_EXPIRY:
+        return name, values
+    return name + WITH_TTL, [wire.integer(ttl), *values]
 
 
 def _locate(key: Key) -> tuple[str, bytes]:
@@ -120,6 +132,9 @@ def write(context: Context, request: Write, reply: Reply) -> Iterator[Call]:
         name, key, values, entries = _bind(mutation)
         size = _ROW_OVERHEAD + sum(map(len, values)) + _VALUE_OVERHEAD * len(values)
         size += _MAP_ENTRY_OVERHEAD * entries
+        if ttl := getattr(mutation, "ttl", 0):
+            size += _TTL_OVERHEAD * (len(values) + entries)
+            name, values = _with_ttl(name, values, ttl)
         if size > BATCH_BYTES and isinstance(mutation, PutRow):
             _note_size(context, mutation.row, size)
         node = 0 if few else home(key)
@@ -160,7 +175,10 @@ def _conditional(context: Context, reply: Reply, name: str, key: bytes | None, v
 def swap_row(context: Context, request: SwapRow, reply: Reply) -> Iterator[Call]:
     table, key = _locate(request.row.key)
     values = [*_state(request.row), blob(key), text(request.version), blob(request.meta)]
-    yield _conditional(context, reply, table + ".swap", key, values)
+    name = table + ".swap"
+    if request.ttl:
+        name, values = _with_ttl(name, values, request.ttl)
+    yield _conditional(context, reply, name, key, values)
 
 
 def set_intent(context: Context, request: SetIntent, reply: Reply) -> Iterator[Call]:

@@ -9,9 +9,17 @@ from __future__ import annotations
 
 from functools import lru_cache
 
+# When the entry of each timestamp runs out. An older store gets the table at its first such write.
+CREATE_TTLS = (
+    """CREATE TABLE IF NOT EXISTS "{t}_ttls" (
+        part BLOB, key BLOB, written INTEGER, expires INTEGER, PRIMARY KEY (part, key)) WITHOUT ROWID""",
+    'CREATE INDEX IF NOT EXISTS "{t}_ttls.expires" ON "{t}_ttls" (expires)',
+)
+
 CREATE = (
     # Entities (text ids) and claims (blob ids). A deleted row stays until it `expires`, without `content`:
     # it shuts out late writes, and keeps its `position`, so that no scan meets an id twice.
+    # A row with `content` is deleted when it `expires`.
     """CREATE TABLE IF NOT EXISTS "{t}_rows" (
         position INTEGER PRIMARY KEY, id BLOB NOT NULL UNIQUE, type TEXT, version TEXT, meta BLOB,
         written INTEGER NOT NULL DEFAULT 0, typed INTEGER, intent_time INTEGER, expires INTEGER,
@@ -20,6 +28,7 @@ CREATE = (
     'CREATE INDEX IF NOT EXISTS "{t}_rows.expires" ON "{t}_rows" (expires) WHERE expires IS NOT NULL',
     """CREATE TABLE IF NOT EXISTS "{t}_index" (
         part BLOB, key BLOB, written INTEGER, state BLOB, PRIMARY KEY (part, key)) WITHOUT ROWID""",
+    *CREATE_TTLS,
     # Deleted entries are kept apart, where no slice steps over them.
     """CREATE TABLE IF NOT EXISTS "{t}_tombstones" (
         part BLOB, key BLOB, written INTEGER, expires INTEGER, PRIMARY KEY (part, key)) WITHOUT ROWID""",
@@ -45,17 +54,33 @@ DROP = (
     'DROP TABLE IF EXISTS "{t}_rows"',
     'DROP TABLE IF EXISTS "{t}_tombstones"',
     'DROP TABLE IF EXISTS "{t}_index"',
+    'DROP TABLE IF EXISTS "{t}_ttls"',
     'DROP TABLE IF EXISTS "{t}_commits"',
     'DROP TABLE IF EXISTS "{t}_catalog"',
 )
 
 PURGE = (
     """DELETE FROM "{t}_rows" WHERE position IN (
-        SELECT position FROM "{t}_rows" WHERE expires <= ? AND intent_time IS NULL LIMIT ?)""",
+        SELECT position FROM "{t}_rows"
+        WHERE expires <= ? AND intent_time IS NULL AND content IS NULL LIMIT ?)""",
     """DELETE FROM "{t}_tombstones" WHERE (part, key) IN (
         SELECT part, key FROM "{t}_tombstones" WHERE expires <= ? LIMIT ?)""",
     'DELETE FROM "{t}_commits" WHERE id IN (SELECT id FROM "{t}_commits" WHERE expires <= ? LIMIT ?)',
 )
+
+# What has run out becomes a deletion. In these, ?1 is the time, ?2 a limit, and ?3 the deletion's own end.
+BURY_ROWS = """UPDATE "{t}_rows"
+    SET version = NULL, meta = NULL, content = NULL, type = iif(typed > written, type, NULL), expires = ?3
+    WHERE position IN (
+        SELECT position FROM "{t}_rows" WHERE expires <= ?1 AND content IS NOT NULL LIMIT ?2)"""
+
+_RUN_OUT = 'FROM "{t}_ttls" WHERE expires <= ?1 ORDER BY expires, part, key LIMIT ?2'
+BURY_ENTRIES = f"""INSERT INTO "{{t}}_tombstones" SELECT part, key, written, ?3 {_RUN_OUT}
+    ON CONFLICT (part, key) DO UPDATE SET written = excluded.written, expires = excluded.expires
+    WHERE excluded.written > written"""
+FORGET_TTLS = f'DELETE FROM "{{t}}_ttls" WHERE (part, key) IN (SELECT part, key {_RUN_OUT})'
+
+ANY_RUN_OUT = 'SELECT 1 FROM "{t}_ttls" WHERE expires <= ? LIMIT 1'
 
 READ_ROWS = """SELECT id, version, meta, type, content, intent, intent_time, position FROM "{t}_rows"
     WHERE id IN ({values}) AND (content IS NOT NULL OR intent IS NOT NULL)"""
@@ -104,6 +129,10 @@ PUT_ENTRIES = """INSERT OR FAIL INTO "{t}_index" SELECT * FROM (VALUES {values})
     ON CONFLICT (part, key) DO UPDATE SET written = excluded.written, state = excluded.state
     WHERE (excluded.written, excluded.state) > (written, state)"""
 
+PUT_TTLS = """INSERT OR FAIL INTO "{t}_ttls" VALUES {values}
+    ON CONFLICT (part, key) DO UPDATE SET written = excluded.written, expires = excluded.expires
+    WHERE (excluded.written, excluded.expires) > (written, expires)"""
+
 DELETE_ENTRIES = """INSERT OR FAIL INTO "{t}_tombstones" VALUES {values}
     ON CONFLICT (part, key) DO UPDATE SET written = excluded.written, expires = excluded.expires
     WHERE excluded.written > written"""
@@ -121,6 +150,16 @@ READ_RECORDS = 'SELECT id, committed, expires FROM "{t}_commits" WHERE id IN ({v
 READ_CATALOG = 'SELECT name, value FROM "{t}_catalog"'
 ADD_TO_CATALOG = 'INSERT OR IGNORE INTO "{t}_catalog" VALUES (?, ?)'
 SWAP_CATALOG = 'UPDATE "{t}_catalog" SET value = ? WHERE name = ? AND value = ?'
+
+
+@lru_cache
+def without_run_out(select: str) -> str:
+    """A statement that reads entries, made to skip those that have run out. The time is a new first value."""
+    return select.replace(
+        '"{t}_index" WHERE',
+        '"{t}_index" AS e WHERE NOT EXISTS (SELECT 1 FROM "{t}_ttls" '
+        "WHERE part = e.part AND key = e.key AND written = e.written AND expires <= ?) AND",
+    )
 
 
 @lru_cache(maxsize=1024)

@@ -41,7 +41,7 @@ def _chunks(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
         start += size
 
 
-def _pack(row: Row, expires: int) -> tuple[Any, ...]:
+def _pack(row: Row, now: int, ttl: int) -> tuple[Any, ...]:
     """Type, version, meta, content and expiry. As in Cassandra, a row of nulls is a deleted row."""
     cells = (
         row.appversion,
@@ -55,8 +55,8 @@ def _pack(row: Row, expires: int) -> tuple[Any, ...]:
         row.owner,
     )
     if row.version is None and row.meta is None and row.type is None and cells == _NO_CELLS:
-        return None, None, None, None, expires
-    return row.type, row.version, row.meta, _encode(cells), None
+        return None, None, None, None, now + TOMBSTONE_TTL * _SECOND
+    return row.type, row.version, row.meta, _encode(cells), now + ttl * _SECOND if ttl else None
 
 
 def _unpack(found: list[Any]) -> list[Any]:
@@ -96,8 +96,27 @@ class Tables:
         now = _now()
         if now >= self._next_purge:
             limit = PURGE_AT_LEAST + changes
-            most = max(self._run(statement, (now, limit)).rowcount for statement in sql.PURGE)
-            self._next_purge = now if most == limit else now + PURGE_EVERY * _SECOND
+            burial = (now, limit, now + TOMBSTONE_TTL * _SECOND)
+            counts = [self._run(statement, (now, limit)).rowcount for statement in sql.PURGE]
+            counts.append(self._run(sql.BURY_ROWS, burial).rowcount)
+            if self._any_run_out(now):
+                self._run(sql.BURY_ENTRIES, burial)
+                counts.append(self._run(sql.FORGET_TTLS, (now, limit)).rowcount)
+            self._next_purge = now if limit in counts else now + PURGE_EVERY * _SECOND
+
+    def _any_run_out(self, now: int) -> bool:
+        try:
+            return bool(self._run(sql.ANY_RUN_OUT, (now,)).fetchall())
+        except sqlite3.OperationalError as error:
+            if str(error).startswith("no such table"):
+                return False
+            raise
+
+    def _select_entries(self, template: str) -> tuple[str, tuple[int, ...]]:
+        """The statement, and the values that go before its own."""
+        if self._any_run_out(now := _now()):
+            return render(sql.without_run_out(template), self._table), (now,)
+        return render(template, self._table), ()
 
     def _run(self, template: str, parameters: Sequence[Any] = (), count: int = 0) -> sqlite3.Cursor:
         return self._execute(render(template, self._table, count), parameters)
@@ -117,11 +136,14 @@ class Tables:
         entries: list[tuple[Any, ...]] = []
         tombstones: list[tuple[Any, ...]] = []
         records: list[tuple[Any, ...]] = []
+        ttls: list[tuple[Any, ...]] = []
         for m in request.mutations:  # timestamps decide, so their order does not matter
             if isinstance(m, r.PutEntry):
                 entries.append((m.partition, m.key, m.timestamp, m.state))
+                if m.ttl:
+                    ttls.append((m.partition, m.key, m.timestamp, now + m.ttl * _SECOND))
             elif isinstance(m, r.PutRow):
-                rows.append((m.row.key, m.timestamp, *_pack(m.row, expires)))
+                rows.append((m.row.key, m.timestamp, *_pack(m.row, now, m.ttl)))
             elif isinstance(m, r.PutIntent):
                 intents.append((m.key, m.type, m.intent, FIRST_WRITE))
             elif isinstance(m, r.DeleteEntry):
@@ -130,10 +152,13 @@ class Tables:
                 rows.append((m.key, m.timestamp, None, None, None, None, expires))
             else:
                 records.append((m.transaction, m.committed, now + RECORD_TTL * _SECOND))
+        for statement in sql.CREATE_TTLS if ttls else ():
+            self._run(statement)
         for template, values in (
             (sql.PUT_INTENTS, intents),
             (sql.PUT_ROWS, rows),
             (sql.PUT_ENTRIES, entries),
+            (sql.PUT_TTLS, ttls),
             (sql.DELETE_ENTRIES, tombstones),
             (sql.RETIRE_RECORDS, records),
         ):
@@ -148,7 +173,7 @@ class Tables:
         }
 
     def _swap_row(self, request: r.SwapRow) -> bool:
-        state = _pack(request.row, _now() + TOMBSTONE_TTL * _SECOND)
+        state = _pack(request.row, _now(), request.ttl)
         return self._update_if(sql.SWAP_ROW, request.row.key, request.version, request.meta, state)
 
     def _set_intent(self, request: r.SetIntent) -> bool:
@@ -177,12 +202,12 @@ class Tables:
         }
 
     def _slice(self, request: r.Slice) -> dict[bytes, list[r.Entry]]:
-        statement = render(sql.SLICE_BACKWARDS if request.reverse else sql.SLICE, self._table)
+        statement, first = self._select_entries(sql.SLICE_BACKWARDS if request.reverse else sql.SLICE)
         start, end, limit = request.start, request.end, request.limit
         return {
             partition: entries
             for partition in request.partitions
-            if (entries := self._execute(statement, (partition, start, end, limit)).fetchall())
+            if (entries := self._execute(statement, (*first, partition, start, end, limit)).fetchall())
         }
 
     def _scan(self, request: r.Scan) -> tuple[list[Any], bytes | None]:
@@ -200,7 +225,8 @@ class Tables:
             return [], None
         after, limit = request.cursor and msgspec.msgpack.decode(request.cursor), request.limit
         if request.table == "entries":
-            items = found = self._run(sql.BROWSE_ENTRIES, (*(after or (b"", b"")), limit)).fetchall()
+            statement, first = self._select_entries(sql.BROWSE_ENTRIES)
+            items = found = self._execute(statement, (*first, *(after or (b"", b"")), limit)).fetchall()
             position = slice(2)
         elif request.table == "records":
             found = self._run(sql.BROWSE_RECORDS, (*(after or (b"",)), _now(), limit)).fetchall()

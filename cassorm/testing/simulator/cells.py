@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, TypeAlias
 
 from cassorm.store.requests import Key, Row
 
-LIVE, EXPIRING, DEAD = range(3)
+LIVE, EXPIRING, DEAD = 0.0, 1e18, math.inf
 
-Cell: TypeAlias = tuple[int, int, Any]
-"""Timestamp, kind and value. The greater tuple wins, which is Cassandra's rule for ties as well."""
+Cell: TypeAlias = tuple[int, float, Any]
+"""Timestamp, kind and value. The greater tuple wins, which is Cassandra's rule for ties as well.
+
+The kind of a cell with a time to live is the simulated time at which that runs out. `EXPIRING` is for those
+that run out only on demand.
+"""
 
 Address: TypeAlias = tuple[str, Any]
 """A table, and a partition key in it."""
@@ -29,10 +34,11 @@ class Partition:
     In a row, a map's entry is named (column, key), and the cell named after the map is its deletion.
     """
 
-    __slots__ = ("_merged", "_row", "cells")
+    __slots__ = ("_merged", "_row", "cells", "soonest")
 
-    def __init__(self, cells: dict[Any, Cell]) -> None:
+    def __init__(self, cells: dict[Any, Cell], soonest: float = DEAD) -> None:
         self.cells = cells
+        self.soonest = soonest  # no cell runs out before this time
         self._merged: tuple[dict[Any, Cell], Partition] | None = None
         self._row: Row | None = None
 
@@ -49,7 +55,7 @@ class Partition:
         cells = theirs | newer
         if cells == self.cells:
             return self
-        self._merged = theirs, Partition(cells)
+        self._merged = theirs, Partition(cells, min(self.soonest, other.soonest))
         return self._merged[1]
 
     def value(self, name: object) -> Any:
@@ -76,17 +82,26 @@ class Partition:
             self._row = Row(key, **columns)
         return self._row
 
-    def expired(self) -> Partition:
+    def expired(self, by: float = EXPIRING) -> Partition:
         """An expired cell is a tombstone, which keeps its timestamp until compaction purges it."""
-        return Partition(
-            {name: (at, DEAD, None) for name, (at, kind, _) in self.cells.items() if kind == EXPIRING}
-        ).over(self)
+        cells = {
+            name: (cell[0], DEAD, None) if LIVE < cell[1] <= by else cell for name, cell in self.cells.items()
+        }
+        return Partition(cells, min((kind for _, kind, _ in cells.values() if kind != LIVE), default=DEAD))
+
+    def lasting(self, ttl: int, now: float) -> Partition:
+        """The same write, with a time to live."""
+        if not ttl:
+            return self
+        end = now + ttl
+        cells = {name: (at, max(kind, end), value) for name, (at, kind, value) in self.cells.items()}
+        return Partition(cells, end)
 
 
 EMPTY = Partition({})
 
 
-def one_cell(name: object, value: object, timestamp: int, kind: int = LIVE) -> Partition:
+def one_cell(name: object, value: object, timestamp: int, kind: float = LIVE) -> Partition:
     return Partition({name: (timestamp, DEAD if value is None else kind, value)})
 
 

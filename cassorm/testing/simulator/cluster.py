@@ -18,6 +18,12 @@ class Replica:
         self.name = name
         self.data: dict[Address, Partition] = {}
 
+    def get(self, address: Address, now: float) -> Partition:
+        found = self.data.get(address, EMPTY)
+        if found.soonest <= now:
+            found = self.data[address] = found.expired(now)
+        return found
+
     def apply(self, address: Address, update: Partition) -> None:
         self.data[address] = update.over(self.data.get(address, EMPTY))
 
@@ -51,12 +57,12 @@ class Cluster:
         first, second, _ = self.order(reading=True)
         if dice.happens(tear):
             yield dice.lag()
-        early = first.data.get(address, EMPTY)
+        early = first.get(address, self.scheduler.now)
         if dice.happens(tear):
             yield dice.lag()
             if first.data.get(address, EMPTY) is not early:
                 self.scheduler.note("cluster", "torn read of", address, f"by {first.name}, {second.name}")
-        late = second.data.get(address, EMPTY)
+        late = second.get(address, self.scheduler.now)
         merged = early if early is late else early.over(late)
         if asked:
             merged = asked(merged)
@@ -104,7 +110,8 @@ class Cluster:
             for address, partition in replica.data.items():
                 if (known := merged.get(address, EMPTY)) is not partition:
                     merged[address] = partition.over(known)
-        return merged
+        now = self.scheduler.now
+        return merged | {at: found.expired(now) for at, found in merged.items() if found.soonest <= now}
 
     def restore(self, contents: Mapping[Address, Partition]) -> None:
         for replica in self.replicas:

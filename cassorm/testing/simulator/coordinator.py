@@ -66,7 +66,9 @@ class Coordinator:
         dice = self._dice
         fails = dice.happens(dice.faults.partial)
         for mutation in dice.either_way(request.mutations):
-            deliver = partial(self._take, mutation, origin, *_update_for(mutation))
+            deliver = partial(
+                self._take, mutation, origin, *_update_for(mutation, self._cluster.scheduler.now)
+            )
             yield from self._cluster.spread(
                 deliver, dice.pick((1, 1, 0, QUORUM)) if fails else QUORUM, mutation
             )
@@ -142,8 +144,10 @@ class Coordinator:
         return items, None
 
     def _swap_row(self, request: requests.SwapRow, origin: object) -> Procedure[bool]:
-        row = request.row
-        return self._swap_if_unchanged(row.key, request, origin, lambda at: cells.whole_row(row, at, at - 1))
+        row, now = request.row, self._cluster.scheduler.now
+        return self._swap_if_unchanged(
+            row.key, request, origin, lambda at: cells.whole_row(row, at, at - 1).lasting(request.ttl, now)
+        )
 
     def _set_intent(self, request: requests.SetIntent, origin: object) -> Procedure[bool]:
         update = partial(cells.intent_cells, request.intent, request.type)
@@ -191,12 +195,12 @@ class Coordinator:
         self._cluster.restore({})
 
 
-def _update_for(mutation: Mutation) -> tuple[Address, Partition]:
+def _update_for(mutation: Mutation, now: float) -> tuple[Address, Partition]:
     match mutation:
-        case requests.PutEntry(partition, key, state, at):
-            return (INDEX, partition), cells.one_cell(key, state, at)
-        case requests.PutRow(row, at):
-            return (ROWS, row.key), cells.whole_row(row, at, at)
+        case requests.PutEntry(partition, key, state, at, ttl):
+            return (INDEX, partition), cells.one_cell(key, state, at).lasting(ttl, now)
+        case requests.PutRow(row, at, ttl):
+            return (ROWS, row.key), cells.whole_row(row, at, at).lasting(ttl, now)
         case requests.DeleteEntry(partition, key, at):
             return (INDEX, partition), cells.one_cell(key, None, at)
         case requests.RetireRecord(transaction, committed):
@@ -214,7 +218,7 @@ def _sliced(request: requests.Slice, partition: Partition) -> Partition:
         if request.start <= key < request.end and live < request.limit:
             passed[key] = cell = partition.cells[key]
             live += cell[1] != DEAD
-    return Partition(passed)
+    return Partition(passed, partition.soonest)
 
 
 def _token(id: str) -> bytes:

@@ -70,7 +70,7 @@ class Paxos:
                 if acceptor.committed_ballot > committed_ballot:
                     last, committed_ballot = acceptor.committed, acceptor.committed_ballot
                 if self.variant == 2:
-                    current = replica.data.get(address, EMPTY).over(current)
+                    current = replica.get(address, self._cluster.scheduler.now).over(current)
             if refused_by >= ballot:
                 yield dice.lag()
                 continue
