@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Literal
 
 from cassorm.exc import CassormError, CorruptData
+from cassorm.maintenance.browsing import browse
 from cassorm.maintenance.findings import Finding, Report
 from cassorm.model.mapper import Mapper
 from cassorm.protocol.cells import Intent, Meta
@@ -15,7 +16,7 @@ from cassorm.protocol.client import Client
 from cassorm.protocol.layout import constraint_in
 from cassorm.protocol.settle import Contender, new_age, settle
 from cassorm.protocol.steps import Steps, gather
-from cassorm.store.requests import Browse, Key, ReadRows, Row, TooManyTombstones
+from cassorm.store.requests import Browse, Key, ReadRows, Row
 
 Progress = Callable[[str, int], None]
 """Told the name of a stage, and how many more items of it are done."""
@@ -23,8 +24,6 @@ Progress = Callable[[str, int], None]
 Table = Literal["entities", "claims", "entries", "records"]
 
 PAGE = 500
-_PIECES = 16
-_TOKENS = 2**64
 
 
 class Job:
@@ -44,33 +43,16 @@ class Job:
             yield from gather(map(_regardless, tasks))
 
     def browse(self, table: Table, stage: str, visit: Callable[[list[Any]], Steps[None]]) -> Steps[bool]:
-        """Visit a whole table, page by page. Tells whether the server gave all of it.
+        """Visit a whole table, page by page. Tells whether the server gave all of it."""
 
-        A part that has too many tombstones is read again in pieces, so its items may be visited twice.
-        """
-        whole = True
-        parts = [(0, 1)]
-        while parts:
-            part, of = parts.pop()
-            cursor = None
-            while True:
-                request = Browse(table, PAGE, cursor, part, of)
-                (reply,) = yield from self.client.ask_all([request], expected=TooManyTombstones)
-                if isinstance(reply, TooManyTombstones):
-                    if of < _TOKENS:
-                        parts += [(part * _PIECES + piece, of * _PIECES) for piece in range(_PIECES)]
-                    else:
-                        whole = False
-                        detail = "it has too many tombstones to be read. Compact the table"
-                        self.report.add(Finding("unexamined partition", table, None, detail))
-                    break
-                items, cursor = reply
-                if items:
-                    yield from visit(items)
-                    yield from self.tidy()
-                    self.progress(stage, len(items))
-                if cursor is None:
-                    break
+        def on_page(items: list[Any]) -> Steps[None]:
+            yield from visit(items)
+            yield from self.tidy()
+            self.progress(stage, len(items))
+
+        if not (whole := (yield from browse(self.client, Browse(table, PAGE), on_page))):
+            detail = "it has too many tombstones to be read. Compact the table"
+            self.report.add(Finding("unexamined partition", table, None, detail))
         return whole
 
     def states(self, rows: Iterable[Row], *, finish: bool = False) -> Steps[dict[Key, Row]]:

@@ -32,13 +32,13 @@ def _read_in_pieces(client: Client, partition: bytes, whole: Slice) -> Steps[lis
         piece = Slice([partition], start, end, whole.limit - len(entries), whole.reverse)
         (reply,) = yield from client.ask_all([piece], expected=TooManyTombstones)
         if isinstance(reply, TooManyTombstones):
-            pieces += _cut(start, end)[:: 1 if whole.reverse else -1]
+            pieces += cut(start, end)[:: 1 if whole.reverse else -1]
         else:
             entries += reply.get(partition, ())
     return entries
 
 
-def _cut(start: bytes, end: bytes) -> list[tuple[bytes, bytes]]:
+def cut(start: bytes, end: bytes) -> list[tuple[bytes, bytes]]:
     width = max(len(start), len(end)) + 1
     low, high = (int.from_bytes(bound.ljust(width, b"\0")) for bound in (start, end))
     inner = [(low + (high - low) * n // _PIECES).to_bytes(width).rstrip(b"\0") for n in range(1, _PIECES)]

@@ -167,6 +167,8 @@ class Scan(Struct):
 
     Each key has a position, which lasts as long as its row; a few keys may share one. Given a `span`, the
     first and last position to read, the items are `(position, row)` in that order, and there is one part.
+
+    An `eager` caller goes on to the end without delay, so the next page may be read before it is asked for.
     """
 
     type: str
@@ -175,6 +177,7 @@ class Scan(Struct):
     part: int = 0
     parts: int = 1
     span: tuple[int, int] | None = None
+    eager: bool = False
 
 
 class Browse(Struct):

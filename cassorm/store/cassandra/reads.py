@@ -11,6 +11,7 @@ from cassorm.store.cassandra.calls import FEW_KEYS, Call, Reply
 from cassorm.store.cassandra.context import Context
 from cassorm.store.cassandra.driver import describe, murmur3, parse_map, parse_rows
 from cassorm.store.cassandra.errors import Kind
+from cassorm.store.cassandra.sizes import RowSize
 from cassorm.store.requests import Browse, ReadCatalog, ReadRecords, ReadRows, Row, Scan, Slice
 
 MOST_KEYS = 25
@@ -20,11 +21,10 @@ _ENTRY_BYTES = 64
 _TOKENS = 2**64 - 1
 _FIRST_TOKEN = -(2**63)  # which no key has
 
-_ENTITY = describe("text", "text", "blob", *["text"] * 4, "bigint", *["blob"] * 5, "bigint")
-_CLAIM = describe("blob", "text", "blob", "text", "blob", "bigint")
 _ENTRY = describe("blob", "blob", "blob")
 _RECORD = describe("blob", "boolean")
 _ITEM = describe("text", "text")
+_NO_MAP: dict[str, str] = {}
 
 
 def _entities(rows: list[Any]) -> list[Row]:
@@ -38,23 +38,43 @@ def _entities(rows: list[Any]) -> list[Row]:
             store,
             use,
             modified,
-            parse_map(props) if props else {},
-            parse_map(one) if one else {},
-            parse_map(many) if many else {},
-            parse_map(named) if named else {},
+            parse_map(props) if props else _NO_MAP,
+            parse_map(one) if one else _NO_MAP,
+            parse_map(many) if many else _NO_MAP,
+            parse_map(named) if named else _NO_MAP,
             None,
             intent,
-            at,
         )
-        for key, version, meta, type_, app, store, use, modified, props, one, many, named, intent, at in rows
+        for key, version, meta, type_, app, store, use, modified, props, one, many, named, intent in rows
     ]
 
 
 def _claims(rows: list[Any]) -> list[Row]:
     return [
-        Row(key, version, meta, owner=owner, intent=intent, intent_time=at)
-        for key, version, meta, owner, intent, at in rows
+        Row(key, version, meta, owner=owner, intent=intent) for key, version, meta, owner, intent in rows
     ]
+
+
+class _Table:
+    """How the rows of the entity table or of the unique table are read."""
+
+    def __init__(self, name: str, build: Callable[[list[Any]], list[Row]], *types: str) -> None:
+        self.read, self.read_many, self.read_timed = f"{name}.read", f"{name}.read_many", f"{name}.read_timed"
+        self.build, self.columns, self._timed_columns = build, describe(*types), describe(*types, "bigint")
+
+    def rows(self, answer: bytes) -> list[Row]:
+        return self.build(parse_rows(answer, self.columns)[0])
+
+    def timed_rows(self, answer: bytes) -> list[Row]:
+        found = parse_rows(answer, self._timed_columns)[0]
+        rows = self.build([cells[:-1] for cells in found])
+        for row, cells in zip(rows, found, strict=True):
+            row.intent_time = cells[-1]
+        return rows
+
+
+_ENTITIES = _Table("entity", _entities, "text", "text", "blob", *["text"] * 4, "bigint", *["blob"] * 5)
+_CLAIMS = _Table("claim", _claims, "blob", "text", "blob", "text", "blob")
 
 
 def _chunks(
@@ -82,40 +102,33 @@ def _distinct(keys: Iterable[bytes]) -> list[bytes]:
 
 
 def read_rows(context: Context, request: ReadRows, reply: Reply) -> Iterator[Call]:
-    reply.value = {}
+    reply.value, timed = {}, request.intent_times
     if ids := [key.encode() for key in request.keys if isinstance(key, str)]:
-        yield from _read_table(context, reply, ids, claims=False)
+        yield from _read_table(context, reply, _ENTITIES, context.sizes.entities, ids, timed)
     if len(ids) < len(request.keys):
         digests = [key for key in request.keys if isinstance(key, bytes)]
-        yield from _read_table(context, reply, digests, claims=True)
+        yield from _read_table(context, reply, _CLAIMS, context.sizes.claims, digests, timed)
 
 
-def _read_table(context: Context, reply: Reply, keys: list[bytes], claims: bool) -> Iterator[Call]:
-    if claims:
-        one, many, columns, build, size = (
-            "claim.read",
-            "claim.read_many",
-            _CLAIM,
-            _claims,
-            context.sizes.claims,
-        )
-    else:
-        one, many, columns, build = "entity.read", "entity.read_many", _ENTITY, _entities
-        size = context.sizes.entities
-
+def _read_table(
+    context: Context, reply: Reply, table: _Table, size: RowSize, keys: list[bytes], timed: bool
+) -> Iterator[Call]:
     def on_answer(answer: bytes) -> None:
-        rows = build(parse_rows(answer, columns)[0])
+        rows = table.timed_rows(answer) if timed else table.rows(answer)
         size.saw(len(answer), len(rows))
         found = reply.value
         for row in rows:
             found[row.key] = row
 
     for chunk in [keys] if len(keys) == 1 else _chunks(context, reply, keys, partial(size.rows, MOST_KEYS)):
+        if len(chunk) == 1 and not timed:
+            name, value = table.read, wire.blob(chunk[0])
+        else:
+            name, value = table.read_timed if timed else table.read_many, wire.blob_list(chunk)
+        body = wire.execute(context.handles[name], context.level, [value])
         if len(chunk) == 1:
-            body = wire.execute(context.handles[one], context.level, [wire.blob(chunk[0])])
             yield Call(reply, Kind.READ, wire.EXECUTE, body, chunk[0], on_answer, size.bytes)
         else:
-            body = wire.execute(context.handles[many], context.level, [wire.blob_list(chunk)])
             weight, on_silence = len(chunk) * (size.bytes + _KEY_COST), partial(size.too_many, len(chunk))
             yield Call(reply, Kind.READ, wire.EXECUTE, body, chunk[0], on_answer, weight, on_silence)
 
@@ -148,7 +161,7 @@ def scan(context: Context, request: Scan, reply: Reply) -> Iterator[Call]:
     size = context.sizes.by_type[request.type]
 
     def on_answer(answer: bytes) -> None:
-        rows, cursor = parse_rows(answer, _ENTITY)
+        rows, cursor = parse_rows(answer, _ENTITIES.columns)
         if rows:
             size.saw(len(answer), len(rows))
         items: list[Any] = _entities(rows)
@@ -170,8 +183,8 @@ def _token_range(request: Scan | Browse) -> list[int]:
 
 
 _BROWSED: dict[str, tuple[Any, Callable[[list[Any]], list[Any]]]] = {
-    "entities": (_ENTITY, _entities),
-    "claims": (_CLAIM, _claims),
+    "entities": (_ENTITIES.columns, _entities),
+    "claims": (_CLAIMS.columns, _claims),
     "entries": (_ENTRY, list),
     "records": (describe("blob", "blob"), lambda rows: [(id, life is not None) for id, life in rows]),
 }
@@ -188,15 +201,15 @@ def browse(context: Context, request: Browse, reply: Reply) -> Iterator[Call]:
         reply.value = build(rows), cursor
 
     after, last = _token_range(request)
+    if request.beyond is not None:
+        key = request.beyond
+        after = max(after, murmur3(key.encode() if isinstance(key, str) else key))
     reply.value = [], None
     if after < last:  # to the server, a range that ends at the first token has no end
-        rows, handle = (
-            size.rows(min(request.limit, MOST_PAGE_ROWS)),
-            context.handles[f"browse.{request.table}"],
-        )
-        body = wire.execute_page(
-            handle, context.level, (wire.bigint(after), wire.bigint(last)), rows, request.cursor
-        )
+        rows = size.rows(min(request.limit, MOST_PAGE_ROWS))
+        handle = context.handles["browse.span" if request.span else f"browse.{request.table}"]
+        values = wire.bigint(after), wire.bigint(last), *map(wire.blob, request.span or ())
+        body = wire.execute_page(handle, context.level, values, rows, request.cursor)
         weight, on_silence = rows * size.bytes, partial(size.too_many, rows)
         yield Call(reply, Kind.SLICE, wire.EXECUTE, body, None, on_answer, weight, on_silence)
 

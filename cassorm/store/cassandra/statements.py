@@ -64,8 +64,10 @@ def statements(options: Options) -> dict[str, str]:
         columns = ", ".join(COLUMNS[suffix])
         whole = ", ".join(f"{column} = ?" for column in state) + ", intent = null"
         cql |= {
-            f"{kind}.read": f"SELECT {columns}, WRITETIME(intent) FROM {name} WHERE {key} = ?",
-            f"{kind}.read_many": f"SELECT {columns}, WRITETIME(intent) FROM {name} WHERE {key} IN ?",
+            f"{kind}.read": f"SELECT {columns} FROM {name} WHERE {key} = ?",
+            f"{kind}.read_many": f"SELECT {columns} FROM {name} WHERE {key} IN ?",
+            # For one WRITETIME the server gathers those of all cells, which adds a sixth to its work.
+            f"{kind}.read_timed": f"SELECT {columns}, WRITETIME(intent) FROM {name} WHERE {key} IN ?",
             f"{kind}.put": f"UPDATE {name} USING TIMESTAMP ? SET {whole} WHERE {key} = ?",
             f"{kind}.delete": f"DELETE FROM {name} USING TIMESTAMP ? WHERE {key} = ?",
             f"{kind}.swap": f"UPDATE {name} SET {whole} WHERE {key} = ? {unchanged}",
@@ -73,13 +75,12 @@ def statements(options: Options) -> dict[str, str]:
         }
     for name, partitions in (("slice", "= ?"), ("slice_many", "IN ?")):
         select = f'SELECT "partition", key, state FROM {index} WHERE "partition" {partitions}'
-        for direction, order in (("", "ASC"), (".reverse", "DESC")):
-            cql[name + direction] = (
-                f"{select} AND key >= ? AND key < ? ORDER BY key {order} PER PARTITION LIMIT ?"
-            )
+        # Each partition ascends as it is. ORDER BY would have the server sort them all into one.
+        for direction, order in (("", ""), (".reverse", " ORDER BY key DESC")):
+            cql[name + direction] = f"{select} AND key >= ? AND key < ?{order} PER PARTITION LIMIT ?"
     for kind, name, key, columns in (
-        ("entities", entities, "id", f"{', '.join(COLUMNS[''])}, WRITETIME(intent)"),
-        ("claims", claims, "digest", f"{', '.join(COLUMNS['_unique'])}, WRITETIME(intent)"),
+        ("entities", entities, "id", ", ".join(COLUMNS[""])),
+        ("claims", claims, "digest", ", ".join(COLUMNS["_unique"])),
         ("entries", index, '"partition"', '"partition", key, state'),
         ("records", commits, "id", "id, TTL(committed)"),
     ):
@@ -96,7 +97,7 @@ def statements(options: Options) -> dict[str, str]:
             f"UPDATE {entities} USING TIMESTAMP {FIRST_WRITE} SET intent = ?, type = ? WHERE id = ?"
         ),
         "scan": (
-            f"SELECT {', '.join(COLUMNS[''])}, WRITETIME(intent) FROM {entities} "
+            f"SELECT {', '.join(COLUMNS[''])} FROM {entities} "
             "WHERE type = ? AND token(id) > ? AND token(id) <= ?"
         ),
         "entry.put": f"UPDATE {index} USING TIMESTAMP ? SET state = ? WHERE {entry}",
