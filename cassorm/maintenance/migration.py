@@ -21,6 +21,7 @@ from cassorm.store.requests import CreateSchema, ReadCatalog, Scan
 
 _CHECKPOINT_EVERY = 3.0
 _SHOWN = 20
+_SPELL_OVER = {"spell": None, "cursor": None, "scanned": False}
 
 
 def make_plan(job: Job) -> Steps[Plan]:
@@ -121,7 +122,7 @@ class Migration:
         if steps:
             yield from self._begin(steps, unbuild)
             yield from self._wait("Waiting for readers (seconds)", 1.5 * catalog.LEASE)
-            yield from self._advance(steps, dropped=True, past="leftovers", spell=None, cursor=None)
+            yield from self._advance(steps, dropped=True, past="leftovers", **_SPELL_OVER)
             self._demand(steps, lambda found: found.dropped)
 
     def _build(self, steps: Sequence[Step]) -> Steps[None]:
@@ -144,14 +145,15 @@ class Migration:
             yield from self._wait("Waiting for writers (seconds)", catalog.LEASE + self._request_life)
         for name in by_type(steps):
             ours = [step for step in steps if step.type == name]
+            yield from self._advance(ours, scanned=True)  # for the writer of a late insert to see
             cursor, *others = {cursors[step] for step in ours}
             yield from self._backfill(ours, None if others else cursor)
         yield from self._sweep({step: past for step, past in pasts.items() if step.id not in self._blocked})
         # What cannot be built is withdrawn, so that code which does not know it can write again.
         blocked = [step for step in steps if step.id in self._blocked]
-        yield from self._advance(blocked, dropped=True, past="leftovers", spell=None, cursor=None)
+        yield from self._advance(blocked, dropped=True, past="leftovers", **_SPELL_OVER)
         done = [step for step in steps if step.id not in self._blocked]
-        yield from self._advance(done, built=True, past="none", spell=None, cursor=None)
+        yield from self._advance(done, built=True, past="none", **_SPELL_OVER)
         self._demand(done, lambda found: found.built)
 
     def _backfill(self, steps: Sequence[Step], cursor: bytes | None) -> Steps[None]:
@@ -205,8 +207,8 @@ class Migration:
     def _demand(self, steps: Sequence[Step], holds: Callable[[Structure], bool]) -> None:
         if undone := [str(step) for step in steps if not holds(self._found(step))]:
             raise Conflict(
-                f"Another migration came between, so this one could not {', '.join(undone)}. "
-                "No row was lost. Run it again."
+                "Another migration came between, or a very late insert, so this one could not "
+                f"{', '.join(undone)}. No row was lost. Run it again."
             )
 
     def _refusal(self, steps: Sequence[Step]) -> MigrationBlocked:

@@ -39,6 +39,7 @@ class Structure(Struct, omit_defaults=True):
     past: Literal["none", "leftovers", "purged"] = "none"  # of the last time that it was in use
     spell: bytes | None = None  # random: names one unbroken time of being kept but not built
     cursor: bytes | None = None  # how far the backfill of this spell has come; empty at the end
+    scanned: bool = False  # the backfill of this spell may have begun
 
     @staticmethod
     def of(declared: IndexLayout | ConstraintLayout, built: bool) -> Structure:
@@ -109,11 +110,11 @@ class Catalog:
         for layout in layouts:
             if layout.type_name not in self.types:
                 yield from self.register(layout)
-            if self._unknown_to(layout):
+            if self.unknown_to(layout):
                 yield from self.load()
-                if unknown := self._unknown_to(layout):
+                if unknown := self.unknown_to(layout):
                     names = ", ".join(found.name for found in unknown.values())
-                    if not self._unknown_to(self.widened(layout)):
+                    if not self.unknown_to(self.widened(layout)):
                         raise Conflict(
                             f"{names} of {layout.type_name} began to be resharded during this commit. "
                             "Nothing was stored. Run the transaction again."
@@ -124,14 +125,14 @@ class Catalog:
                         "newer model, or run `cassorm migrate` to drop what is no longer wanted."
                     )
 
-    def _unknown_to(self, layout: Layout) -> Structures:
+    def unknown_to(self, layout: Layout) -> Structures:
         declared = [structure.id for structure in layout.structures]
         known = self.types.get(layout.type_name, {})
         return {id: found for id, found in known.items() if id not in declared and not found.dropped}
 
     def widened(self, layout: Layout) -> Layout:
         """The layout, with the other shapes in which the store keeps its indexes while they are resharded."""
-        unknown = self._unknown_to(layout)
+        unknown = self.unknown_to(layout)
         if not unknown:
             return layout
         families = {index.family: index for index in layout.indexes}

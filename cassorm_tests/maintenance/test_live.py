@@ -15,7 +15,9 @@ from cassorm import Session, bulk_load, check, repair
 from cassorm.exc import Conflict, SchemaError
 from cassorm.maintenance import migration
 from cassorm.maintenance.findings import FAULTS
-from cassorm.store.requests import DeleteEntry
+from cassorm.protocol.entries import SURE
+from cassorm.protocol.layout import entry_key
+from cassorm.store.requests import DeleteEntry, PutEntry, PutRow, Write
 from cassorm_tests.maintenance.new_models import Member as New
 from cassorm_tests.maintenance.old_models import Member as Old
 from cassorm_tests.maintenance.raw import store_of
@@ -79,10 +81,43 @@ def test_a_build_under_old_and_new_writers_is_stopped_and_finished_by_two_runs(
             assert "by_age" in session.explain(counting) and session.scalar(counting) == count
 
 
+def test_old_code_that_sleeps_through_a_build_leaves_no_query_wrong(
+    engine, url, migrate, monkeypatch, caplog
+):
+    bulk_load(engine, [Old(email="early@x", age=7)])
+    sleeper = cassorm.create_engine(url)
+    execute = store_of(sleeper).execute
+
+    def delayed(wave):
+        match wave:
+            case [Write(mutations=[PutRow()])]:
+                migrate(New)
+        return execute(wave)
+
+    def aged_seven():
+        with Session(engine) as session:
+            statement = select(New).where(New.age == 7)
+            return len(session.scalars(statement).all()), "by_age" in session.explain(statement)
+
+    monkeypatch.setattr(store_of(sleeper), "execute", delayed)
+    with Session(sleeper) as session, session.begin():
+        session.add(Old(email="late@x", age=7))
+    sleeper.dispose()
+    assert "until `cassorm migrate` is run again" in caplog.text
+    assert aged_seven() == (2, False)
+    migrate(New)
+    assert aged_seven() == (2, True)
+    assert check(engine, [New]).faults == 0
+
+
 @pytest.mark.parametrize("url", ["cassandra"], indirect=True)
-def test_a_partition_full_of_tombstones_hides_nothing_else(engine):
+@pytest.mark.parametrize("before", [0, 700], ids=["tombstones first", "entries first"])
+def test_a_partition_full_of_tombstones_is_examined_like_any_other(engine, before):
     bulk_load(engine, [Old(email=f"{n}@x") for n in range(20)])
-    write(store_of(engine), *[DeleteEntry(b"graveyard", n.to_bytes(4), 5) for n in range(100_100)])
+    partition = Old.__mapper__.layout.indexes[0].partitions(b"")[0]
+    write(store_of(engine), *[DeleteEntry(partition, b"\1" + n.to_bytes(3), 5) for n in range(100_100)])
+    strays = [entry_key(b"\0" if n < before else b"\xf0", f"gone{n}", bytes(8)) for n in range(before + 3)]
+    write(store_of(engine), *[PutEntry(partition, key, SURE + (5).to_bytes(8), 5) for key in strays])
     report = check(engine, [Old])
-    assert report.found == {"unexamined partition": 1}
-    assert report.examined["entries"] >= 20
+    assert report.found == {"stale entry": len(strays)}
+    assert report.examined["entries"] == 20 + len(strays)

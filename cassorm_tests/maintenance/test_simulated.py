@@ -17,13 +17,14 @@ from cassorm.maintenance.audit import Audit
 from cassorm.maintenance.job import Job
 from cassorm.maintenance.migration import Migration
 from cassorm.model.mapper import mapper_of
-from cassorm.protocol.catalog import LEASE
+from cassorm.protocol import one_row
+from cassorm.protocol.catalog import LEASE, Structure
 from cassorm.protocol.changes import EntityChange
 from cassorm.protocol.commit import commit
 from cassorm.protocol.ranges import IndexRange
 from cassorm.protocol.reader import Reader
 from cassorm.protocol.steps import Pause
-from cassorm.store.requests import FIRST_WRITE, PutRow, Row, SwapRow
+from cassorm.store.requests import FIRST_WRITE, PutRow, Row, SwapRow, Write
 from cassorm.testing.simulator import Faults, Simulation
 from cassorm.testing.simulator.cells import ROWS
 
@@ -95,7 +96,7 @@ class Schedule:
                 lambda client: self.write(client, mapper), delay + self.rng.random() * 0.02, timeout=0.3
             )
 
-    def migrate(self, client):
+    def migrate(self, client, tries=5):
         woken = set()
 
         def progress(stage, count):
@@ -109,7 +110,7 @@ class Schedule:
             yield Pause(seconds)
             self.simulation.cluster.restore(self.simulation.cluster.contents())
 
-        for _ in range(5):
+        for _ in range(tries):
             migration = Migration(Job(client, [self.new], progress), drop=False, request_life=REQUEST_LIFE)
             migration._wait = wait
             try:
@@ -198,7 +199,52 @@ def test_a_late_update_by_old_code_is_shut_out():
     assert schedule.alone(lambda client: client.ask(late)) is False
 
 
-def test_a_plain_insert_that_outlives_the_wait_is_found_and_mended():
+def frozen_before_its_write(steps, seconds):
+    """As a process that stops between its look at the catalog and the sending of its row."""
+    replies = None
+    with contextlib.suppress(StopIteration):
+        while True:
+            wave = steps.send(replies)
+            match wave:
+                case [Write(mutations=[PutRow()])]:
+                    yield Pause(seconds)
+            replies = yield wave
+
+
+def late_insert(seed, frozen):
+    """How many structures stand built, and exact, after an insert that was sent so many seconds late."""
+    schedule = Schedule(seed, Faults())
+    schedule.writers = lambda mapper, delay: None
+    insert = schedule.insert(schedule.old, "late", fresh=True)
+    writer = schedule.start(lambda client: frozen_before_its_write(commit(client, [insert]), frozen))
+    schedule.start(lambda client: schedule.migrate(client, tries=1), 0.5)
+    schedule.simulation.run(1_000_000)
+    assert writer.done and writer.error is None
+    return schedule, schedule.alone(schedule.verify)
+
+
+def test_an_acknowledged_insert_is_in_every_built_index_however_late_it_was():
+    scan_begins = 0.5 + LEASE + REQUEST_LIFE
+    assert late_insert(0, scan_begins - 1)[1] == 3
+    for seed, frozen in enumerate([*(scan_begins + step / 50 for step in range(30)), 1000.0]):
+        schedule, built = late_insert(seed, frozen)
+        schedule.alone(schedule.migrate)
+        assert schedule.alone(schedule.verify) == 3
+    assert built == 0
+
+
+@pytest.mark.parametrize("frozen", [None, 1000.0], ids=["during the scan", "after the build"])
+def test_the_late_insert_is_missed_if_its_writer_does_not_look(monkeypatch, frozen):
+    if frozen:
+        monkeypatch.setattr(one_row, "vouch_for_insert", lambda client, layouts: iter(()))
+    else:
+        monkeypatch.setattr(Structure, "scanned", property(lambda self: False))
+    with pytest.raises(AssertionError):
+        for seed in range(30):
+            late_insert(seed, frozen or 0.5 + LEASE + REQUEST_LIFE + seed / 50)
+
+
+def test_a_plain_insert_that_nobody_acknowledged_is_found_and_mended():
     schedule = Schedule(0, Faults())
     schedule.alone(schedule.migrate)
     late = structs.replace(schedule.insert(schedule.old, "late").draft, version="0")
