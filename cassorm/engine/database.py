@@ -97,8 +97,7 @@ class Database:
 
     def _after_fork(self) -> None:
         self.background = Background(self.store)
-        self.client.defer = self.background.defer
-        self.client.idle_writers.clear()  # the parent goes on using them
+        self.client.after_fork(self.background.defer)
 
 
 def _after_fork() -> None:

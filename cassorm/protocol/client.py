@@ -36,6 +36,12 @@ class Client:
         self.rng = rng or random.Random()
         self.catalog = Catalog(self, create_if_missing)
         self.idle_writers: list[bytes] = []
+        self._signers: list[tuple[bytes, int]] = []
+
+    def after_fork(self, defer: Callable[[Steps[Any]], None]) -> None:
+        self.defer = defer
+        self.idle_writers.clear()  # the parent goes on using them
+        self._signers.clear()
 
     def microseconds(self) -> int:
         return int(self.wall_clock() * 1_000_000)
@@ -50,6 +56,16 @@ class Client:
         except IndexError:
             return self.rng.randbytes(8) + bytes(4)
         return last[:8] + ((int.from_bytes(last[8:]) + 1) % 2**32).to_bytes(4)
+
+    def sign(self) -> tuple[bytes, int]:
+        """A name that no other process has, and a timestamp above all that went with it before."""
+        try:
+            name, last = self._signers.pop()
+        except IndexError:
+            name, last = self.rng.randbytes(8), 0
+        signature = name, max(last + 1, self.microseconds())
+        self._signers.append(signature)
+        return signature
 
     def ask(self, request: Request) -> Steps[Any]:
         """The reply to a request that is safe to repeat."""

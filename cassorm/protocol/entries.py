@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from cassorm.protocol.cells import Meta, pack_row
+from cassorm.protocol.departures import entry_trace
 from cassorm.protocol.layout import IndexLayout, Layout, Place
 from cassorm.store.requests import DeleteEntry, Mutation, PutEntry, Row
 
@@ -49,11 +50,12 @@ class EntryChanges:
     def marks(self) -> list[Mutation]:
         """These must be acknowledged before the commit point."""
         state = UNSURE + self._marked_at.to_bytes(8)
-        return [
-            PutEntry(partition, key, state, self._marked_at)
-            for _, written, removed in self._changes
-            for partition, key in (*written, *removed)
-        ]
+        marks: list[Mutation] = []
+        for _, written, removed in self._changes:
+            marks += [PutEntry(*place, state, self._marked_at) for place in (*written, *removed)]
+            if removed:
+                marks += [entry_trace(place, self._marked_at) for place in removed]
+        return marks
 
     def truths(self, built: Collection[bytes]) -> list[Mutation]:
         mutations: list[Mutation] = []

@@ -10,6 +10,8 @@ from cassorm.exc import CassormError, CommitUnknown
 from cassorm.protocol.cells import Meta, base_of
 from cassorm.protocol.changes import Change
 from cassorm.protocol.client import Client
+from cassorm.protocol.departures import row_traces
+from cassorm.protocol.late import vouch_for_insert
 from cassorm.protocol.settle import Contender, read_rows
 from cassorm.protocol.steps import Steps
 from cassorm.store.requests import FIRST_WRITE, Mutation, NoReply, PutRow, Row, SwapRow, Write
@@ -57,10 +59,13 @@ def insert_fresh(client: Client, changes: Sequence[Change]) -> Steps[None]:
     def store() -> Steps[bool]:
         yield from client.catalog.admit(layouts)
         yield from client.ask(put)
-        client.write_later(truths_of(changes))
-        return True
+        return (yield from conclude())
 
-    in_doubt = False
+    def conclude() -> Steps[bool]:
+        client.write_later(truths_of(changes))
+        return vouch_for_insert(client, layouts)
+
+    in_doubt, resolve = False, store
     backoff = None
     try:
         yield from client.write(marks)
@@ -68,7 +73,9 @@ def insert_fresh(client: Client, changes: Sequence[Change]) -> Steps[None]:
             yield from client.catalog.admit(layouts)
             (reply,) = yield (put,)
             if reply is None:
-                return client.write_later(truths_of(changes))
+                in_doubt, resolve = True, conclude
+                yield from conclude()
+                return
             in_doubt |= _may_have_applied(reply) or len(changes) > 1
             if not isinstance(reply, NoReply):
                 raise reply
@@ -77,7 +84,7 @@ def insert_fresh(client: Client, changes: Sequence[Change]) -> Steps[None]:
     except CassormError as error:
         if in_doubt:
             subject = _subject(changes[0]) if len(changes) == 1 else f"{len(changes)} new entities"
-            raise unknown(subject, error, resolving(store, subject)) from error
+            raise unknown(subject, error, resolving(resolve, subject)) from error
         client.write_later([undo for change in changes for undo in change.entries.retractions()])
         raise
 
@@ -101,7 +108,7 @@ def _swap_once(client: Client, change: Change, contender: Contender, writer: byt
     change.plan(client, writer)
     old, new = change.old, change.new
     assert old is not None and new is not None
-    yield from client.write(change.entries.marks())
+    yield from client.write(change.entries.marks() + row_traces(client, [change]))
     in_doubt = False
     backoff = None
     try:

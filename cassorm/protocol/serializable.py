@@ -1,5 +1,6 @@
-"""Remember what a transaction read, and read it again while its commit holds the rows that it writes.
+"""Remember what a transaction read, and show that all of it held at one instant of its commit.
 
+That instant lies between two passes over its searches, made while the commit holds the rows that it writes.
 Each of two rival commits sets its intents and marks before it validates, so at least one meets the other's.
 """
 
@@ -7,17 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 
-from msgspec import Struct, structs
-
 from cassorm.exc import Conflict
 from cassorm.protocol.cells import edition_of
-from cassorm.protocol.client import WAVE_SIZE, Client
-from cassorm.protocol.layout import Place
-from cassorm.protocol.ranges import Hit, IndexRange, Walk
+from cassorm.protocol.client import Client
+from cassorm.protocol.departures import read_traces, watch_keys
+from cassorm.protocol.ranges import IndexRange, Walk
 from cassorm.protocol.reader import Reader, TypeScan
+from cassorm.protocol.searches import RecordedScan, RecordedStretch, RecordedWalk, Restless, Search, changed
 from cassorm.protocol.settle import Contender
 from cassorm.protocol.steps import Steps, gather
-from cassorm.protocol.transaction import Validate
+from cassorm.protocol.transaction import Validate, reserve
 from cassorm.store.requests import Key, Row
 
 
@@ -26,7 +26,7 @@ class RecordingReader(Reader):
         super().__init__(client)
         self._editions: dict[Key, object] = {}
         self._changed: Key | None = None  # a row that was seen in two editions
-        self._searches: list[_RecordedWalk | _RecordedScan | _RecordedStretch] = []
+        self._searches: list[Search] = []
 
     def saw(self, key: Key, row: Row | None) -> None:
         edition = edition_of(row)
@@ -40,13 +40,13 @@ class RecordingReader(Reader):
         return found
 
     def walk(self, span: IndexRange) -> Walk:
-        self._searches.append(walk := _RecordedWalk(self, span))
+        self._searches.append(walk := RecordedWalk(self.client, span, self.saw))
         return walk
 
     def scan(
         self, type_names: Sequence[str], keep: Callable[[Row], object] | None, parts: int = 1
     ) -> TypeScan:
-        self._searches.append(scan := _RecordedScan(self, type_names, keep, parts))
+        self._searches.append(scan := RecordedScan(self.client, type_names, keep, parts, self.saw))
         return scan
 
     def stretch(
@@ -55,7 +55,7 @@ class RecordingReader(Reader):
         found, last = yield from super().stretch(type_name, first, last, about)
         for _, row in found:
             self.saw(row.key, row)
-        self._searches.append(_RecordedStretch(type_name, first, last, {row.key for _, row in found}))
+        self._searches.append(RecordedStretch(type_name, first, last, {row.key for _, row in found}))
         return found, last
 
     def validation(self, written: Collection[tuple[Key, Row | None]]) -> Validate | None:
@@ -64,7 +64,7 @@ class RecordingReader(Reader):
             if key in self._editions:
                 self.saw(key, old)
         if self._changed is not None:
-            raise _changed(self._changed)
+            raise changed(self._changed)
         keys = {key for key, _ in written}
         only_read = [key for key in self._editions if key not in keys]
         if not only_read and not self._searches:
@@ -76,107 +76,53 @@ class RecordingReader(Reader):
             reader = Reader(self.client, contender)
             contender.validating = True
             try:
-                # An absence is known only as it is read, so a commit that takes one row out and puts another
-                # in can slip through a pass. To slip through both, a second must follow as well timed.
-                for _ in range(2):
-                    yield from gather(
-                        [self._recheck(reader, absent), *(s.recheck(reader) for s in self._searches)]
-                    )
-                # An edition never returns: read last, it is known to have held throughout those passes.
+                if self._searches or len(absent) > 1:
+                    yield from self._recheck_absences(reader, absent, contender.age)
+                else:  # the one read is the instant
+                    yield from self._recheck(reader, absent)
+                # An edition never returns: read last, it is known to have held at that instant.
                 yield from self._recheck(reader, present)
             finally:
                 contender.validating = False
 
         return validate
 
+    def _recheck_absences(self, reader: Reader, absent: Sequence[Key], age: int) -> Steps[None]:
+        try:
+            return (yield from self._look_twice(reader, absent))
+        except Restless as restless:
+            # A hot row would otherwise keep every scan of its type from committing.
+            reservation = yield from reserve(self.client, restless.ids, age)
+        try:
+            yield from self._look_twice(reader, absent)
+        finally:
+            if reservation:
+                self.client.defer(reservation.withdraw())
+
+    def _look_twice(self, reader: Reader, absent: Sequence[Key]) -> Steps[None]:
+        """What was there between the passes but at neither has left a trace, or skipped a version.
+
+        Its removal read a state that was committed after the first pass began, and took effect before the
+        second ended. So the trace was written between the two readings of the traces.
+        """
+        client = self.client
+        watches = [watch_keys(absent), *(watch for search in self._searches for watch in search.watches())]
+        started = client.monotonic()
+        before = yield from read_traces(client, watches)
+        for first in (True, False):
+            passes = [search.recheck(reader, first) for search in self._searches]
+            yield from gather([self._recheck(reader, absent), *passes])
+        if not (yield from read_traces(client, watches)) <= before:
+            raise changed(None)
+        # The other half of a trace's life allows for the servers' clocks.
+        if client.monotonic() - started > (allowed := min(watch.life for watch in watches) / 2):
+            raise Conflict(
+                f"Checking this transaction's queries took over {allowed:g} s. Nothing was stored. "
+                "Run the transaction again, and let it read less if this recurs."
+            )
+
     def _recheck(self, reader: Reader, keys: Sequence[Key]) -> Steps[None]:
         found = yield from reader.rows(keys)
         for key in keys:
             if edition_of(found.get(key)) != self._editions[key]:
-                raise _changed(key)
-
-
-class _RecordedWalk(Walk):
-    def __init__(self, reader: RecordingReader, span: IndexRange) -> None:
-        super().__init__(reader.client, span, None)
-        self._reader = reader
-        self._seen: set[Place] = set()
-        self._last: bytes | None = None
-
-    def next(self, limit: int, *, rows: bool = True, images: bool = True) -> Steps[list[Hit]]:
-        hits = yield from super().next(limit, rows=rows, images=images)
-        for hit in hits:
-            self._seen.add((hit.partition, hit.key))
-            self._last = hit.key
-            if rows:
-                self._reader.saw(hit.id, hit.row)
-        return hits
-
-    def recheck(self, reader: Reader) -> Steps[None]:
-        """Only as far as the walk went: what lies beyond a limit was not read."""
-        span = self._span
-        if not self.done:
-            if self._last is None:
-                return
-            bound = {"start": self._last} if span.reverse else {"end": self._last + b"\0"}
-            span = structs.replace(span, **bound)
-        walk, places, keys = reader.walk(span), set(), {key for _, key in self._seen}
-        while not walk.done:
-            for hit in (yield from walk.next(WAVE_SIZE, rows=False)):
-                if hit.key not in keys:
-                    raise _changed(hit.id)
-                places.add((hit.partition, hit.key))
-        if not self._seen <= places:
-            raise _changed(None)
-
-
-class _RecordedScan(TypeScan):
-    def __init__(
-        self,
-        reader: RecordingReader,
-        type_names: Sequence[str],
-        keep: Callable[[Row], object] | None,
-        parts: int,
-    ) -> None:
-        super().__init__(reader.client, type_names, keep, parts, None)
-        self._reader, self._type_names = reader, type_names
-        self._seen: set[Key] = set()
-
-    def next(self, limit: int) -> Steps[list[Row]]:
-        rows = yield from super().next(limit)
-        for row in rows:
-            self._seen.add(row.key)
-            self._reader.saw(row.key, row)
-        return rows
-
-    def recheck(self, reader: Reader) -> Steps[None]:
-        """A scan has no order, so one that stopped early depends only on the rows that it gave."""
-        scan = reader.scan(self._type_names, self._keep, self._parts)
-        while self.done and not scan.done:
-            for row in (yield from scan.next(WAVE_SIZE)):
-                if row.key not in self._seen:
-                    raise _changed(row.key)
-
-
-class _RecordedStretch(Struct):
-    type_name: str
-    first: int
-    last: int
-    seen: set[Key]
-
-    def recheck(self, reader: Reader) -> Steps[None]:
-        reached = self.first - 1
-        while reached < self.last:
-            found, reached = yield from reader.stretch(self.type_name, reached + 1, self.last, WAVE_SIZE)
-            for _, row in found:
-                if row.key not in self.seen:
-                    raise _changed(row.key)
-
-
-def _changed(key: Key | None) -> Conflict:
-    subject = repr(key) if isinstance(key, str) else "the result of a query"
-    return Conflict(
-        f"Someone else changed {subject}, on which this transaction's reads depend. Nothing was stored. "
-        "Run the transaction again.",
-        [key] if isinstance(key, str) else [],
-    )
+                raise changed(key)

@@ -9,6 +9,7 @@ from cassorm.exc import CassormError, Conflict, Unavailable
 from cassorm.protocol.cells import Intent, base_of, pack_row
 from cassorm.protocol.changes import Change, ClaimChange, rebase_all
 from cassorm.protocol.client import WAVE_SIZE, Client
+from cassorm.protocol.departures import row_traces
 from cassorm.protocol.layout import Layout
 from cassorm.protocol.one_row import resolving, truths_of, unknown
 from cassorm.protocol.settle import Contender, decide, read_rows, settle, stamped
@@ -126,9 +127,8 @@ class Attempt:
         plain: list[Mutation] = []
         conditional: list[Change] = []
         wave: list[Request] = []
+        changes = [change for change in changes if change.old or change.draft]
         for change in changes:
-            if change.old is None and change.draft is None:
-                continue
             change.plan(client)
             version, meta = base_of(change.old)
             image = change.new and pack_row(change.new)
@@ -146,6 +146,7 @@ class Attempt:
                 wave.append(SetIntent(change.key, version, meta, intent, type_name))
             self._held[change.key] = change
             plain += change.entries.marks()
+        plain += row_traces(client, changes)
         writes = [Write(plain)] if plain else []
         started = client.monotonic()
         replies: list[Any] = yield [*wave, *writes]

@@ -39,9 +39,9 @@ COSTS = {
     "change, indexed": (edit(["a"], shift="night"), False, (2, 2, 1)),
     "insert ten": (lambda session: session.add_all(Login() for _ in range(10)), False, (3, 3, 1)),
     "insert, chosen id": (lambda session: session.add(Login(id="bob")), False, (3, 4, 2)),
-    "delete": (lambda session: session.delete(session.get(Login, "ada")), False, (3, 4, 2)),
+    "delete": (lambda session: session.delete(session.get(Login, "ada")), False, (3, 5, 2)),
     "insert, unique": (lambda session: session.add(Login(email="b")), False, (3, 5, 2)),
-    "change, unique": (lambda session: setattr(session.get(Login, "eve"), "email", "b"), False, (4, 7, 4)),
+    "change, unique": (lambda session: setattr(session.get(Login, "eve"), "email", "b"), False, (4, 8, 4)),
     "change three, indexed": (edit(list("abc"), shift="night"), False, (3, 7, 4)),
     "guard and change": (guard_and_edit, False, (3, 6, 3)),
     "serializable read": (read, True, (1, 1, 0)),
@@ -71,4 +71,4 @@ def test_a_commit(engine, sessions, serializable, store, name):
 def test_a_uniqueness_constraint(engine):
     tap = Wiretap(engine)
     constraint = UniquenessConstraint(engine, [("a", "1"), ("b", "2")])
-    assert [cost(tap, constraint.acquire), cost(tap, constraint.release)] == [(3, 5, 3), (4, 6, 3)]
+    assert [cost(tap, constraint.acquire), cost(tap, constraint.release)] == [(3, 5, 3), (4, 7, 3)]

@@ -1,27 +1,21 @@
 """Each kind of commit on the real stores, stopped or left unanswered at each of its steps."""
 
 import itertools
-import time
 import uuid
 
 import pytest
 
-from cassorm.engine.url import parse_options, parse_url
 from cassorm.exc import CassormError, CommitUnknown, Conflict, NotUnique, Unavailable
 from cassorm.protocol.changes import ClaimChange, EntityChange
-from cassorm.protocol.client import Client
 from cassorm.protocol.commit import commit
 from cassorm.protocol.layout import IndexLayout
 from cassorm.protocol.ranges import IndexRange
 from cassorm.protocol.reader import Reader
 from cassorm.protocol.serializable import RecordingReader
-from cassorm.protocol.steps import Pause
-from cassorm.store.cassandra import CassandraStore
 from cassorm.store.embedded import EmbeddedStore
-from cassorm.store.options import Options
-from cassorm.store.requests import CreateSchema, NoReply, ReadRecords, ReadRows, Slice, Write
-from cassorm_tests.protocol.accounts import MEMO, accounts, claim_on, draft
-from cassorm_tests.store.asking import ask
+from cassorm.store.requests import NoReply, ReadRecords, ReadRows, Slice, Write
+from cassorm_tests.protocol.accounts import accounts, claim_on, draft
+from cassorm_tests.protocol.program import Program
 
 
 def _by_case_and_balance(row):
@@ -33,49 +27,8 @@ COVERING = IndexLayout(b"co", "covering", _by_case_and_balance, shards=1, coveri
 LAYOUT = accounts(PLAIN, COVERING)
 
 
-@pytest.fixture(scope="module", params=["embedded", "cassandra"])
-def store(request):
-    keyspace = f"protocol_{uuid.uuid4().hex}"
-    if request.param == "embedded":
-        store = EmbeddedStore(Options())
-    else:
-        cql = request.getfixturevalue("cql")
-        url = parse_url(request.getfixturevalue("cassandra_url")).set(database=keyspace)
-        store = CassandraStore(parse_options(url, {"timeout": 60}))
-    try:
-        ask(store, CreateSchema())
-        yield store
-    finally:
-        store.close()
-        if request.param == "cassandra":
-            cql.execute(f"DROP KEYSPACE IF EXISTS {keyspace}", timeout=60)
-
-
 class Stopped(Exception):
     pass
-
-
-class Program:
-    """A client whose pauses take no time. `send` stands between it and the store."""
-
-    def __init__(self, store):
-        self.send, self._deferred, self._paused = store.execute, [], 0.0
-        self.client = Client(self._deferred.append, monotonic=lambda: time.monotonic() + self._paused)
-
-    def run(self, steps):
-        replies = None
-        while True:
-            try:
-                step = steps.send(replies)
-            except StopIteration as finished:
-                return finished.value
-            if isinstance(step, Pause):
-                self._paused += 10 * step.seconds
-            replies = None if isinstance(step, Pause) else self.send(step)
-
-    def catch_up(self):
-        while self._deferred:
-            self.run(self._deferred.pop(0))
 
 
 BEFORE = {"a": (5, "x"), "b": (5, "y")}  # balance and e-mail address
@@ -295,29 +248,3 @@ def test_refused_commits_store_nothing(store):
                 )
             )
     assert case.stored() == after
-
-
-@pytest.mark.xfail(
-    strict=True, raises=pytest.fail.Exception, reason="A row that came and went leaves no trace."
-)
-def test_validation_notices_a_move_that_tears_every_one_of_its_reads(store):
-    """One of two rows exists at all times, and it is moved just ahead of each look."""
-    mover, victim = Program(store), Program(store)
-    keys = [uuid.uuid4().hex, uuid.uuid4().hex]
-
-    def look(key):
-        (other,) = set(keys) - {key}
-        if row := mover.run(Reader(mover.client).rows([key])).get(key):
-            moves = [EntityChange(MEMO, key, row, None), EntityChange(MEMO, other, None, draft(other, row))]
-            mover.run(commit(mover.client, moves))
-        return ask(store, ReadRows([key]))
-
-    mover.run(commit(mover.client, [EntityChange(MEMO, keys[0], None, draft(keys[0], type=MEMO.type_name))]))
-    victim.run(victim.client.catalog.load())
-    victim.send = lambda wave: [
-        {at: row for key in read.keys for at, row in look(key).items()} for read in wave
-    ]
-    reader = RecordingReader(victim.client)
-    assert victim.run(reader.rows(keys)) == {}
-    with pytest.raises(Conflict):
-        victim.run(commit(victim.client, [], validate=reader.validation([])))

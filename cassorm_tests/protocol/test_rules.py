@@ -213,13 +213,13 @@ RULES = {
         55,
     ),
     "validation looks twice at what is absent": (
-        rewritten(RecordingReader.validation, "range(2)", "range(1)"),
+        rewritten(RecordingReader._look_twice, "(True, False)", "(True,)"),
         scenarios.relay,
         HEALTHY,
         79,
     ),
     "validation repeats queries": (
-        rewritten(RecordingReader.validation, "for s in self._searches", "for s in ()"),
+        rewritten(RecordingReader._look_twice, "absent), *passes]", "absent)]"),
         scenarios.serializable,
         HEALTHY,
         2,
