@@ -7,6 +7,7 @@ from cassorm import exc
 from cassorm.engine.dialect import create_engine
 from cassorm.engine.schema import create_all, drop_all
 from cassorm.maintenance.commands import check, migrate, repair
+from cassorm.model import upgrade
 from cassorm.model.declare import Mapped, backref, field, relationship
 from cassorm.model.entity import Entity, ref
 from cassorm.model.inspection import EntityState
@@ -40,4 +41,5 @@ __all__ = [
     "repair",
     "scoped_session",
     "sessionmaker",
+    "upgrade",
 ]

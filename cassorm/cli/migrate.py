@@ -1,4 +1,4 @@
-"""`cassorm migrate`: bring the store's indexes and constraints in line with the models."""
+"""`cassorm migrate`: bring the store's rows, indexes and constraints in line with the models."""
 
 from __future__ import annotations
 
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 @url_option()
 @models_option
 @click.option("--dry-run", is_flag=True, help="Show the plan, and change nothing.")
-@click.option("--drop", is_flag=True, help="Allow dropping indexes and constraints that the models lack.")
+@click.option(
+    "--drop", is_flag=True, help="Allow dropping indexes and constraints, and steps that remove values."
+)
 @click.option(
     "--request-life",
     type=click.FloatRange(min=0),
@@ -31,7 +33,7 @@ if TYPE_CHECKING:
 )
 @json_option
 def migrate(url: str, models: list[Mapper], dry_run: bool, as_json: bool, **options: Any) -> None:
-    """Build, reshard and drop indexes and constraints, online.
+    """Upgrade rows, and build, reshard and drop indexes and constraints, online.
 
     Deploy the new models first. It may be interrupted, and goes on from there when run again.
     """
@@ -58,5 +60,5 @@ def migrate(url: str, models: list[Mapper], dry_run: bool, as_json: bool, **opti
             if as_json:
                 echo_json(result)
     if plan and not as_json:
-        needs = " Dropping needs --drop." if plan.having("drop") and not options["drop"] else ""
+        needs = " Dropping needs --drop." if plan.having("drop", "remove") and not options["drop"] else ""
         click.echo(f"Nothing was changed.{needs}" if dry_run else "Done.")

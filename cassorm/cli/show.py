@@ -49,6 +49,7 @@ def _model_text(model: dict[str, Any]) -> str:
         columns = f" ({', '.join(each['columns'])})" if each["columns"] else ""
         shape = f", {each['shards']} shards" * (each["shards"] > 1) + ", covering" * each["covering"]
         lines.append(f"{each['kind']} {each['name']}{columns}{shape}: {each['state']}")
+    lines += [f"upgrade {each['step']}: {each['state']}" for each in model["upgrades"]]
     return "\n  ".join(lines)
 
 

@@ -140,6 +140,7 @@ class Audit:
         try:
             if not (row.version or "").isdecimal():
                 raise CorruptData(f"Its version {row.version!r} is not a number. Correct the cell.")
+            mapper.upgrader.stepped(row)
             for attribute in (*mapper.properties, *mapper.relationships):
                 attribute.value_in(row)
         except CorruptData as error:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from msgspec import structs
-
 from cassorm.exc import CommitUnknown, Conflict, CorruptData, InvalidValue, NotUnique
 from cassorm.maintenance.findings import Finding
 from cassorm.maintenance.job import Job, damage_in
@@ -16,8 +14,8 @@ from cassorm.protocol.commit import commit
 from cassorm.protocol.entries import truth_about
 from cassorm.protocol.layout import ConstraintLayout
 from cassorm.protocol.steps import Steps, chunks, gather
+from cassorm.protocol.upgrades import as_draft, as_stored
 from cassorm.store.requests import Key, Row
-from cassorm.values import Unfit
 
 _GROUP = 20
 """Rows that share a commit record. More would save little, and be refused more often under traffic."""
@@ -37,15 +35,15 @@ class Backfill:
         specs = [(spec.layout.id, spec.columns) for spec in mapper.indexes]
         specs += [(spec.layout.id, spec.columns) for spec in mapper.constraints]
         columns = {name for id, names in specs if id in ids for name in names}
-        self._required = [
-            each for each in mapper.properties if each.name in columns and not each.codec.optional
-        ]
+        self._columns = [each for each in mapper.properties if each.name in columns]
         self.blocked: set[bytes] = set()
         self.failed: set[str | None] = set()  # the rows of the last run that stood in the way
 
     def run(self, rows: Sequence[Row]) -> Steps[dict[Key, Row]]:
         """Takes committed states. Returns the new states of the rows that were done."""
         self.failed = set()
+        if not self._indexes and not self._constraints:  # only the upgrade steps are to be stored
+            rows = [row for row in rows if as_stored(row) is not row]
         groups = chunks(rows, _GROUP if self._constraints else 1)
         done = [row for each in (yield from gather(map(self._do_group, groups))) for row in each]
         yield from self._job.client.write(
@@ -88,7 +86,7 @@ class Backfill:
 
     def _contest(self, row: Row, constraints: list[ConstraintLayout]) -> Steps[None]:
         """Free the row's claims that are stale, and take out the constraints on which it has a twin."""
-        job, draft = self._job, self._with_defaults(row)
+        job, draft = self._job, self._settled(row)
         wanted = {key: each for each in constraints if (key := each.claim_of(draft))}
         try:
             held = yield from release_if_stale(job.client, wanted, job.holds)
@@ -110,7 +108,7 @@ class Backfill:
         for row in rows:
             if damage := damage_in(row):
                 raise damage
-            changes.append(EntityChange(layout, row.key, row, self._with_defaults(row)))
+            changes.append(EntityChange(layout, row.key, row, self._settled(row)))
         taken = {claim.key: claim.taker for claim in claims_for(changes) if claim.taker}
         claims = []
         for row, change in zip(rows, changes, strict=True):
@@ -123,16 +121,9 @@ class Backfill:
         yield from commit(client, changes, claims)
         return [change.new for change in changes if change.new]
 
-    def _with_defaults(self, row: Row) -> Row:
-        """A row older than a field reads as its default, which may differ each time. An entry cannot."""
-        texts = {}
-        for attribute in self._required:
-            if attribute.key not in row.props:
-                try:
-                    texts[attribute.key] = attribute.codec.encode(attribute.value_in(row))
-                except Unfit as unfit:
-                    raise InvalidValue(unfit.about(f"The default of {attribute.label}")) from None
-        return structs.replace(row, props=row.props | texts) if texts else row
+    def _settled(self, row: Row) -> Row:
+        """A row older than a field or a step may read differently each time. An entry cannot."""
+        return as_draft(self._mapper.upgrader.settled(row, self._columns))
 
     def _give_up(self, finding: Finding) -> list[Row]:
         self._job.report.add(finding)

@@ -35,9 +35,9 @@ def migrate(
     all_replicas: bool = True,
     progress: Progress | None = None,
 ) -> Plan:
-    """Build, reshard and drop indexes and constraints to fit these classes, or all that are declared.
+    """Fit the rows, indexes and constraints to these classes, or to all that are declared.
 
-    Returns the plan. Raises `MigrationBlocked` if it would drop something and `drop` is off, or if rows
+    Returns the plan. Raises `MigrationBlocked` if it would destroy something and `drop` is off, or if rows
     stand in the way. `request_life` is the most seconds that a write may be on its way: by default, twice
     the engine's `timeout`. Without `all_replicas` a replica may be down; a row that only it has is missed.
     """

@@ -11,10 +11,13 @@ from msgspec import structs
 from cassorm.model.attributes import Attribute, Backref, Property, Relationship
 from cassorm.model.mapper import Mapper
 from cassorm.model.resolve import declarer_of
-from cassorm.protocol.catalog import Structures
 from cassorm.protocol.client import WAVE_SIZE, Client
 from cassorm.protocol.reader import Reader
 from cassorm.protocol.steps import Steps
+from cassorm.protocol.structures import Structures
+from cassorm.protocol.succession import inherited, steps_done
+from cassorm.protocol.upgrades import is_for_upgrades
+from cassorm.query.seen import Seen
 
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 
@@ -23,19 +26,33 @@ def describe_models(client: Client, mappers: Sequence[Mapper]) -> Steps[list[dic
     yield from client.catalog.load()
     models = []
     for mapper in mappers:
-        scan, count = Reader(client).scan([mapper.type_name], None), 0
-        while not scan.done:
-            count += len((yield from scan.next(WAVE_SIZE)))
+        known = inherited(mapper.layout, client.catalog.types)
+        done = steps_done(mapper.layout, known)
         models.append(
             {
                 "name": mapper.name,
                 "type": mapper.type_name,
-                "count": count,
+                "count": (yield from _count(client, mapper)),
                 "attributes": {name: _kind_of(each) for name, each in mapper.attributes.items()},
-                "structures": list(_structures(mapper, client.catalog.types.get(mapper.type_name, {}))),
+                "structures": list(_structures(mapper, known)),
+                "upgrades": [
+                    {"step": str(each), "state": "done" if at < done else "pending"}
+                    for at, each in enumerate(mapper.lineage.steps)
+                ],
             }
         )
     return models
+
+
+def _count(client: Client, mapper: Mapper) -> Steps[int]:
+    """Rows count whether or not they fit the model, and once even if their type is renamed meanwhile."""
+    count, seen = 0, Seen()
+    for name in mapper.stored_as:
+        scan = Reader(client).scan([name], None)
+        while not scan.done:
+            keys = [row.key for row in (yield from scan.next(WAVE_SIZE))]
+            count += len(seen.new_among(keys) if mapper.lineage.former_types else keys)
+    return count
 
 
 def _structures(mapper: Mapper, known: Structures) -> Iterator[dict[str, Any]]:
@@ -56,7 +73,11 @@ def _structures(mapper: Mapper, known: Structures) -> Iterator[dict[str, Any]]:
     for unique in mapper.constraints:
         yield item(unique.layout.id, unique.layout.name, unique.columns, None)
     for id, found in known.items():
-        if not found.dropped and all(each.id != id for each in mapper.layout.structures):
+        if (
+            not found.dropped
+            and not is_for_upgrades(id)
+            and all(each.id != id for each in mapper.layout.structures)
+        ):
             yield item(id, found.name, (), found.shape and found.shape[1:])
 
 

@@ -15,6 +15,7 @@ from cassorm.protocol.cells import birth_of, unpack_row
 from cassorm.protocol.entries import STATE_HEAD, SURE, truth_about, written_at
 from cassorm.protocol.layout import ID_BYTES, IndexLayout, Place, birth_in, id_in
 from cassorm.protocol.steps import Steps
+from cassorm.protocol.upgrades import as_stored
 from cassorm.store.requests import DeleteEntry, Mutation, Row, Slice
 
 Stored = tuple[bytes, bytes, bytes]
@@ -79,7 +80,7 @@ def _is_borne_out(entry: Suspect) -> bool:
     if row is None or entry.place not in entry.index.places(row):
         return False
     try:
-        return not image or structs.replace(unpack_row(entry.id, image), meta=row.meta) == row
+        return not image or structs.replace(unpack_row(entry.id, image), meta=row.meta) == as_stored(row)
     except CorruptData:
         return False
 

@@ -16,6 +16,7 @@ from cassorm.protocol.client import Client
 from cassorm.protocol.layout import constraint_in
 from cassorm.protocol.settle import Contender, new_age, settle
 from cassorm.protocol.steps import Steps, gather
+from cassorm.protocol.upgrades import upgraded
 from cassorm.store.requests import Browse, Key, ReadRows, Row
 
 Progress = Callable[[str, int], None]
@@ -29,6 +30,7 @@ PAGE = 500
 class Job:
     def __init__(self, client: Client, mappers: Iterable[Mapper], progress: Progress | None = None) -> None:
         self.mappers = {mapper.type_name: mapper for mapper in mappers}
+        self._owners = {name: mapper for mapper in self.mappers.values() for name in mapper.stored_as}
         self.progress: Progress = progress or (lambda stage, count: None)
         self.report = Report()
         # The tidying after each page's commits is done with the page, so that it cannot pile up.
@@ -56,7 +58,7 @@ class Job:
         return whole
 
     def states(self, rows: Iterable[Row], *, finish: bool = False) -> Steps[dict[Key, Row]]:
-        """The committed states of rows as they were read. With `finish`, no commit is left undecided.
+        """The committed states of rows, upgraded. With `finish`, no commit is left undecided.
 
         A row whose own cells are damaged cannot be settled, and is given as it is.
         """
@@ -68,7 +70,17 @@ class Job:
             else:
                 sound.append(row)
         contender = Contender(new_age(self.client)) if finish else None
-        return (yield from settle(self.client, sound, contender)) | damaged
+        states = (yield from settle(self.client, sound, contender)) | damaged
+        return {key: self._stepped(row) for key, row in states.items()}
+
+    def _stepped(self, row: Row) -> Row:
+        """A row that its upgrade steps do not fit is only given its class's type. Using it raises."""
+        if (mapper := self._owners.get(row.type or "")) is None:
+            return row
+        try:
+            return mapper.upgrader.stepped(row)
+        except CorruptData:
+            return upgraded(row, type=mapper.type_name)
 
     def read(self, keys: Collection[Key], *, finish: bool = False) -> Steps[dict[Key, Row]]:
         rows = (yield from self.client.ask(ReadRows(list(keys)))) if keys else {}

@@ -1,4 +1,4 @@
-"""Bring the catalog, the indexes and the claims in line with the models, while the store is in use.
+"""Bring the catalog, the rows, the indexes and the claims in line with the models, while the store is in use.
 
 All that a run has achieved is in the catalog, so another can take over at any point, or run beside it.
 """
@@ -15,8 +15,10 @@ from cassorm.maintenance.backfill import Backfill
 from cassorm.maintenance.job import PAGE, Job
 from cassorm.maintenance.plan import Plan, Step, by_type, compare
 from cassorm.protocol import catalog
-from cassorm.protocol.catalog import Structure
 from cassorm.protocol.steps import Pause, Steps
+from cassorm.protocol.structures import Structure
+from cassorm.protocol.succession import replaces_constraint
+from cassorm.protocol.upgrades import SUPERSEDED
 from cassorm.store.requests import CreateSchema, ReadCatalog, Scan
 
 _CHECKPOINT_EVERY = 3.0
@@ -31,6 +33,8 @@ def make_plan(job: Job) -> Steps[Plan]:
     except SchemaError:
         return compare(job.mappers, None)
     yield from job.catalog.load()
+    for mapper in job.mappers.values():
+        job.catalog.refuse_older(mapper.layout)
     return compare(job.mappers, job.catalog.types)
 
 
@@ -44,7 +48,16 @@ class Migration:
 
     def run(self) -> Steps[Plan]:
         job = self._job
-        announced = self._allowed((yield from make_plan(job)))
+        announced = yield from make_plan(job)
+        # A type that is new under all its names may prove to have no rows, and so no values to lose.
+        known = job.catalog.types
+        self._allow(
+            [
+                step
+                for step in announced.steps
+                if not known.keys().isdisjoint(job.mappers[step.type].stored_as)
+            ]
+        )
         if announced.creates_tables:
             yield from job.client.ask(CreateSchema())
             yield from job.catalog.load()
@@ -52,23 +65,28 @@ class Migration:
         # Only these skip the wait if empty: any program that writes a type has catalogued it first.
         for name in announced.new_types:
             yield from job.catalog.register(job.mappers[name].layout)
-        plan = self._allowed(compare(job.mappers, job.catalog.types))
+        plan = compare(job.mappers, job.catalog.types)
+        self._allow(plan.steps)
+        for mapper in job.mappers.values():
+            yield from job.catalog.announce(mapper.layout, regardless=True)
         yield from self._drop(plan.having("drop"))
-        yield from self._build(plan.having("build", "reshard"))
-        failed = {step.type for step in plan.having("reshard") if step.id in self._blocked}
-        yield from self._drop([step for step in plan.having("retire") if step.type not in failed])
+        yield from self._build(plan.having("upgrade", "remove", "build", "reshard"))
+        yield from self._drop([step for step in plan.having("retire") if self._is_replaced(step, plan)])
         yield from self._purge(compare(job.mappers, job.catalog.types).having("purge"))
         if self._blocked:
             raise self._refusal([step for step in plan.steps if step.id in self._blocked])
         return announced
 
-    def _allowed(self, plan: Plan) -> Plan:
-        if (drops := plan.having("drop")) and not self._may_drop:
+    def _is_replaced(self, retired: Step, plan: Plan) -> bool:
+        successors = plan.steps if self._found(retired).spell == SUPERSEDED else plan.having("reshard")
+        return not any(step.type == retired.type and step.id in self._blocked for step in successors)
+
+    def _allow(self, steps: Sequence[Step]) -> None:
+        if (drops := [step for step in steps if step.is_destructive]) and not self._may_drop:
             raise MigrationBlocked(
                 f"To fit the models, this would {', '.join(map(str, drops))}. Nothing was changed. "
                 "If these are the right models, allow it with --drop (drop=True in Python)."
             )
-        return plan
 
     def _found(self, step: Step) -> Structure:
         return self._job.catalog.types[step.type][step.id]
@@ -129,9 +147,12 @@ class Migration:
         job = self._job
 
         def register(step: Step, found: Structure | None) -> Structure:
-            if found and not found.dropped and (found.built or found.spell):
+            if found and not found.dropped and (found.built or found.spell not in (None, SUPERSEDED)):
                 return found
-            declared = next(each for each in job.mappers[step.type].layout.structures if each.id == step.id)
+            layout = job.mappers[step.type].layout
+            if step.kind == "rows" and layout.upgrades:
+                return Structure(layout.upgrades.name, False, spell=job.client.rng.randbytes(8))
+            declared = next(each for each in layout.structures if each.id == step.id)
             past, spell = found.past if found else "none", job.client.rng.randbytes(8)
             return structs.replace(Structure.of(declared, False), past=past, spell=spell)
 
@@ -151,6 +172,13 @@ class Migration:
         yield from self._sweep({step: past for step, past in pasts.items() if step.id not in self._blocked})
         # What cannot be built is withdrawn, so that code which does not know it can write again.
         blocked = [step for step in steps if step.id in self._blocked]
+        # But older code must stay out where it could not see which unique values are taken.
+        kept = [
+            step
+            for step in blocked
+            if step.kind == "rows" and replaces_constraint(job.catalog.types[step.type])
+        ]
+        yield from self._advance(kept, **_SPELL_OVER)
         yield from self._advance(blocked, dropped=True, past="leftovers", **_SPELL_OVER)
         done = [step for step in steps if step.id not in self._blocked]
         yield from self._advance(done, built=True, past="none", **_SPELL_OVER)
@@ -159,15 +187,25 @@ class Migration:
     def _backfill(self, steps: Sequence[Step], cursor: bytes | None) -> Steps[None]:
         job, name = self._job, steps[0].type
         backfill = Backfill(job, job.mappers[name], {step.id for step in steps})
-        saved_at = job.client.monotonic()
-        while cursor != b"":
-            page, following = yield from job.client.ask(Scan(name, PAGE, cursor))
+        stage = f"Upgrading {name}" if any(step.kind == "rows" for step in steps) else f"Indexing {name}"
+
+        def do_page(stored_as: str, cursor: bytes | None) -> Steps[bytes]:
+            page, following = yield from job.client.ask(Scan(stored_as, PAGE, cursor))
             # An undecided insert by old code must not be passed over.
             rows = yield from job.states(page, finish=True)
             yield from backfill.run(list(rows.values()))
             yield from job.tidy()
-            job.progress(f"Indexing {name}", len(rows))
-            cursor = following or b""
+            job.progress(stage, len(rows))
+            return following or b""
+
+        # A row that is done has left its former type, so these passes need no saved place.
+        for former in job.mappers[name].lineage.former_types:
+            at = None
+            while at != b"":
+                at = yield from do_page(former, at)
+        saved_at = job.client.monotonic()
+        while cursor != b"":
+            cursor = yield from do_page(name, cursor)
             if not backfill.blocked and (not cursor or job.client.monotonic() - saved_at > _CHECKPOINT_EVERY):
                 yield from self._advance(steps, cursor=cursor)
                 saved_at = job.client.monotonic()

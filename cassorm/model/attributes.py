@@ -58,13 +58,13 @@ class Property(Attribute):
     def value_in(self, row: Row) -> Any:
         text = row.props.get(self.key)
         if text is None:
-            return None if self.codec.optional else self._default(row)
+            return None if self.codec.optional else self.default_for(row)
         try:
             return self.codec.decode(text)
         except ValueError as error:
             raise self.corrupt(row, error) from None
 
-    def _default(self, row: Row) -> Any:
+    def default_for(self, row: Row) -> Any:
         """A row may be older than the field."""
         value: Any = self.field.default
         if value is UNSET or getattr(value, "takes_self", False):

@@ -23,6 +23,7 @@ from cassorm.values.references import encode_many, encode_named
 
 if TYPE_CHECKING:
     from cassorm.model.entity import Entity
+    from cassorm.model.mapper import Mapper
 
 _MAPS = ("props", "assocs", "manyassocs", "namedassocs")
 _check_text = codec_for(str).encode
@@ -32,7 +33,7 @@ def encode(entity: Entity, state: State) -> Row:
     """The entity's present state: `state.row` itself if it is the same. Undeclared keys are kept."""
     mapper, values = state.mapper, entity.__dict__
     if state.draft is None:
-        row = Row(state.key, type=mapper.type_name, props={IDENTITY: state.key})
+        row = Row(state.key, type=mapper.type_name, props={IDENTITY: state.key, **mapper.upgrader.stamp})
         props = row.props
         for each in mapper.mutables:  # it may have changed in place since it was assigned
             if each.field.validator is not None:
@@ -187,7 +188,11 @@ def missing(attribute: Attribute) -> IntegrityError:
     )
 
 
-def for_storing(draft: Row, usecase: str, app_version: str, modified: int) -> Row:
+def for_storing(mapper: Mapper, draft: Row, usecase: str, app_version: str, modified: int) -> Row:
     return structs.replace(
-        draft, appversion=app_version, storeversion="1", usecase=usecase, modified=modified
+        draft,
+        appversion=app_version,
+        storeversion=mapper.upgrader.storeversion(draft),
+        usecase=usecase,
+        modified=modified,
     )

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import attrs
 import msgspec
 
 from cassorm.model.attributes import Attribute, Property, Relationship
+from cassorm.model.lineage import Lineage, lineage_of
+from cassorm.model.old_row import STEPS_DONE
 from cassorm.protocol.layout import DEFAULT_SHARDS, ID_BYTES, ConstraintLayout, IndexLayout, digest
+from cassorm.protocol.upgrades import UpgradeLayout, step_id
 from cassorm.store.requests import Row
 from cassorm.values import NULL_KEY, order_key
 
@@ -72,8 +76,11 @@ def index_spec(mapper: Mapper, declared: DeclaredIndex) -> IndexSpec:
     by_reference, elements = isinstance(first, Relationship), has_elements(first)
     led = bool(others) or by_reference or elements
     shards = declared.shards or (1 if by_reference else DEFAULT_SHARDS)
+    upgrader = mapper.upgrader
 
     def keys(row: Row) -> Iterable[tuple[bytes, bytes]]:
+        if row.props.get(STEPS_DONE) != upgrader.mark:
+            row = upgrader.stepped(row)
         if not led:
             return ((b"", order_key(first.value_in(row))),)
         sort = b"".join([order_key(column.value_in(row)) for column in others])
@@ -81,8 +88,8 @@ def index_spec(mapper: Mapper, declared: DeclaredIndex) -> IndexSpec:
             return [(lead, sort) for lead in element_keys(first, row)]
         return ((order_key(first.value_in(row)), sort),)
 
-    id = _identify("index", mapper.type_name, columns, declared.covering, shards)
-    family = _identify("index", mapper.type_name, columns)
+    id = _identify("index", mapper.lineage.first_type, mapper.lineage, columns, declared.covering, shards)
+    family = _identify("index", mapper.lineage.first_type, mapper.lineage, columns)
     layout = IndexLayout(
         id, declared.name, keys, shards, declared.covering, NULL_KEY if by_reference else None, family
     )
@@ -92,21 +99,71 @@ def index_spec(mapper: Mapper, declared: DeclaredIndex) -> IndexSpec:
 def unique_spec(mapper: Mapper, declared: DeclaredUnique) -> UniqueSpec:
     columns = [mapper.attributes[name] for name in declared.columns]
     readers: list[Callable[[Row], object]] = [column.value_in for column in columns]
+    home, upgrader = mapper.home_of(declared), mapper.upgrader
 
     def value(row: Row) -> bytes | None:
+        if row.type != mapper.type_name and row.type not in mapper.stored_as:
+            row = home.forms.stepped(row)
+        elif row.props.get(STEPS_DONE) != upgrader.mark:
+            row = upgrader.stepped(row)
         keys = [order_key(read(row)) for read in readers]
         return None if NULL_KEY in keys else b"".join(keys)
 
-    id = _identify("unique", declared.scope, columns)
-    return UniqueSpec(declared.columns, ConstraintLayout(id, declared.name, value))
+    def sharers() -> list[str]:
+        return [name for member in home.family.values() for name in member.stored_as]
+
+    id = _identify("unique", lineage_of(home).first_type, mapper.lineage, columns)
+    altered = _last_alteration(mapper, declared.columns) > 0
+    return UniqueSpec(
+        declared.columns, ConstraintLayout(id, declared.name, value, sharers if altered else None)
+    )
 
 
-def _identify(kind: str, type_name: str, columns: Sequence[Attribute], *options: object) -> bytes:
+def upgrade_layout(mapper: Mapper) -> UpgradeLayout | None:
+    lineage = mapper.lineage
+    if not lineage.steps:
+        return None
+    columns = {spec.name: spec.columns for spec in mapper.indexes}
+    columns |= {spec.layout.name: spec.columns for spec in mapper.constraints}
+    names = {each.key: each.name for each in mapper.cells}
+
+    def supersedes(name: str, done: int) -> bool:
+        """The catalog has only its name. One that was not chosen tells its field, even a renamed one."""
+        if name in columns and _last_alteration(mapper, columns[name]) > done:
+            return True
+        field = name.removeprefix("ix_") if name.startswith("ix_") else name.rpartition(".")[2]
+        key = lineage.fate(field, done)
+        if key is None or key not in names:
+            return key is None
+        own = (names[key],)
+        successors = mapper.indexes if name.startswith("ix_") else mapper.constraints
+        return any(spec.columns == own for spec in successors) and _last_alteration(mapper, own) > done
+
+    pasts = accumulate(each.token for each in lineage.steps)
+    return UpgradeLayout(
+        f"upgrade to {lineage.steps[-1].version}",
+        tuple(step_id(digest(past.encode(), ID_BYTES)) for past in pasts),
+        lineage.former_types,
+        all(each.step.kind == "add" for each in lineage.steps),
+        supersedes,
+    )
+
+
+def _last_alteration(mapper: Mapper, names: Sequence[str]) -> int:
+    """The number of the last step that may have changed the values of these attributes; 0 if none has."""
+    columns = [mapper.attributes[name] for name in names]
+    stored = [each for each in columns if isinstance(each, Property | Relationship)]
+    return max([mapper.lineage.origin(each.key)[1] for each in stored], default=0)
+
+
+def _identify(
+    kind: str, type_name: str, lineage: Lineage, columns: Sequence[Attribute], *options: object
+) -> bytes:
     """An id made of all that shapes the stored entries, and of nothing else: renaming keeps an index."""
     described = [
-        ["props", column.key, column.codec.signature]
+        ["props", lineage.identity(column.key), column.codec.signature]
         if isinstance(column, Property)
-        else [column.map, column.key]
+        else [column.map, lineage.identity(column.key)]
         if isinstance(column, Relationship)
         else ["id"]
         for column in columns

@@ -21,10 +21,13 @@ from cassorm.model.indexes import (
     UniqueSpec,
     index_spec,
     unique_spec,
+    upgrade_layout,
 )
+from cassorm.model.lineage import Lineage, check_shared_constraints, resolve_lineage
 from cassorm.model.names import Scope, declared_classes
 from cassorm.model.resolve import check_links, resolve_attributes
 from cassorm.model.table_args import resolve_table_args
+from cassorm.model.upgrading import Forms, Upgrader
 from cassorm.protocol.layout import Layout
 from cassorm.store.requests import Row
 
@@ -40,6 +43,7 @@ class Mapper:
     attributes: dict[str, Attribute]
     declared_indexes: list[DeclaredIndex]
     declared_uniques: list[DeclaredUnique]
+    lineage: Lineage
 
     def __init__(
         self, cls: type[Entity], scope: Scope, type_name: str | None, abstract: bool, id_prefix: str | None
@@ -56,7 +60,7 @@ class Mapper:
         self.configured = False
         self.cache: dict[Any, Any] = {}
         for ancestor in self.ancestors:
-            ancestor._forget("family", "_prefixes")
+            ancestor._forget("family", "forms", "_prefixes")
 
     def __repr__(self) -> str:
         return f"<Mapper of {self.name}>"
@@ -122,12 +126,33 @@ class Mapper:
         return [link for link in self.links if isinstance(link, Relationship)]
 
     @cached_property
+    def cells(self) -> list[Property | Relationship]:
+        """The attributes that are stored in a row's maps."""
+        return [*self.properties, *self.relationships]
+
+    @cached_property
     def backrefs(self) -> list[Backref]:
         return [link for link in self.links if isinstance(link, Backref)]
 
     @cached_property
     def decode(self) -> Callable[[Row], dict[str, Any]]:
         return compile_decoder(self)
+
+    @cached_property
+    def upgrader(self) -> Upgrader:
+        return Upgrader(self)
+
+    @cached_property
+    def forms(self) -> Forms:
+        return Forms(self)
+
+    @property
+    def stored_as(self) -> tuple[str, ...]:
+        """The type names that its rows may have, the present one last."""
+        return *self.lineage.former_types, self.type_name
+
+    def home_of(self, unique: DeclaredUnique) -> Mapper:
+        return next(each for each in (*reversed(self.ancestors), self) if each.type_name == unique.scope)
 
     def backrefs_to(self, relationship: Relationship) -> list[Backref]:
         """This class's backrefs that are the other side of a relationship."""
@@ -165,7 +190,12 @@ class Mapper:
     def layout(self) -> Layout:
         indexes = {index.layout.id: index.layout for index in self.indexes}
         constraints = {unique.layout.id: unique.layout for unique in self.constraints}
-        return Layout(self.type_name, tuple(indexes.values()), tuple(constraints.values()))
+        return Layout(
+            self.type_name,
+            tuple(indexes.values()),
+            tuple(constraints.values()),
+            upgrades=upgrade_layout(self),
+        )
 
 
 def mapper_of(cls: object) -> Mapper:
@@ -210,10 +240,12 @@ def _try_configuring(roots: list[Mapper]) -> list[str]:
                 if not mapper.configured:
                     mapper.attributes = resolve_attributes(mapper, faults)
                     resolve_table_args(mapper, faults)
+                    mapper.lineage = resolve_lineage(mapper, faults)
                 waiting += [link.other for link in mapper.attributes.values() if isinstance(link, Link)]
     new = [mapper for mapper in reached if not mapper.configured]
     for mapper in new:
         check_links(mapper, faults)
+        check_shared_constraints(mapper, faults)
     for mapper in reached:
         faults += type_name_clashes(mapper.descendants())
     if not faults:
@@ -229,8 +261,10 @@ def type_name_clashes(mappers: Iterable[Mapper]) -> Iterator[str]:
     """A class defined again under its own name replaces the old one; two different classes clash."""
     named: dict[str, Mapper] = {}
     for mapper in mappers:
-        if not mapper.abstract and (other := named.setdefault(mapper.type_name, mapper)).name != mapper.name:
-            yield (
-                f"{mapper.name}: its type name {mapper.type_name!r} is also that of {other.name}. "
-                "Give one of them another `type_name`."
-            )
+        for name in () if mapper.abstract else mapper.stored_as:
+            if (other := named.setdefault(name, mapper)).name != mapper.name:
+                which = "type name" if name == mapper.type_name else "former type name"
+                yield (
+                    f"{mapper.name}: its {which} {name!r} is also that of {other.name}. "
+                    "Give one of them another `type_name`."
+                )

@@ -18,6 +18,7 @@ from cassorm.model.declare import (
     RelationshipDeclaration,
 )
 from cassorm.model.names import evaluate
+from cassorm.model.old_row import STEPS_DONE
 from cassorm.values import codec_for
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def resolve_attributes(mapper: Mapper, faults: list[str]) -> dict[str, Attribute
         faults.append(f"{mapper.name}: its `id_prefix` is {mapper.id_prefix!r}. Give some text.")
     namespaces: dict[Mapper, dict[str, Any]] = {}
     attributes: dict[str, Attribute] = {}
-    taken = {("props", IDENTITY): "the id"}
+    taken = {("props", IDENTITY): "the id", ("props", STEPS_DONE): "the list of upgrade steps"}
     for field in sorted(attrs.fields(mapper.cls), key=lambda field: field.name != "id"):
         home = declarer_of(mapper, field.name)
         if home not in namespaces:

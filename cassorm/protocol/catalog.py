@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import attrs
-from msgspec import DecodeError, Struct, json
+from msgspec import DecodeError, json
 
 from cassorm.exc import Conflict, SchemaError
-from cassorm.protocol.layout import ConstraintLayout, IndexLayout, Layout
+from cassorm.protocol.layout import Layout
 from cassorm.protocol.steps import Steps
+from cassorm.protocol.structures import Structure, Structures
+from cassorm.protocol.succession import inherited, succeeded, unknown_steps
+from cassorm.protocol.upgrades import COUNTS_STEPS, RENAMED, SUPERSEDED
 from cassorm.store.requests import CreateSchema, NoReply, ReadCatalog, Scan, SwapCatalog
 
 if TYPE_CHECKING:
@@ -25,30 +28,6 @@ LEASE = 6.0
 _FORMAT_ITEM = "format"
 _TYPE_ITEM = "type:"
 
-
-class Structure(Struct, omit_defaults=True):
-    """A catalogued index or constraint. Writers must keep it unless it is `dropped`.
-
-    One that is dropped stays listed, so that what it left behind is never taken for a new one's.
-    """
-
-    name: str
-    built: bool
-    shape: tuple[bytes, int, bool] | None = None  # an index's family, shards and covering
-    dropped: bool = False
-    past: Literal["none", "leftovers", "purged"] = "none"  # of the last time that it was in use
-    spell: bytes | None = None  # random: names one unbroken time of being kept but not built
-    cursor: bytes | None = None  # how far the backfill of this spell has come; empty at the end
-    scanned: bool = False  # the backfill of this spell may have begun
-
-    @staticmethod
-    def of(declared: IndexLayout | ConstraintLayout, built: bool) -> Structure:
-        if isinstance(declared, IndexLayout) and declared.family:
-            return Structure(declared.name, built, (declared.family, declared.shards, declared.covering))
-        return Structure(declared.name, built)
-
-
-Structures = dict[bytes, Structure]
 _decode = json.Decoder(Structures).decode
 
 
@@ -67,7 +46,27 @@ class Catalog:
 
     def built(self, type_name: str) -> frozenset[bytes]:
         """The ids of the indexes and constraints that readers may rely on."""
-        return self._built.get(type_name, frozenset())
+        built = self._built.get(type_name, frozenset())
+        if RENAMED in built:
+            self.refuse_renamed(type_name)
+        return built
+
+    def refuse_renamed(self, type_name: str) -> None:
+        if renamed := self.types.get(type_name, {}).get(RENAMED):
+            raise SchemaError(
+                f"The type {type_name} has been renamed {renamed.name}, so this program's model would miss "
+                "entities. Nothing was stored. Deploy the newer model, or give this one another `type_name`."
+            )
+
+    def refuse_older(self, layout: Layout) -> None:
+        """Raise if the store has gone on to upgrade steps that this model lacks."""
+        self.refuse_renamed(layout.type_name)
+        if steps := unknown_steps(layout, self.types.get(layout.type_name, {})):
+            raise SchemaError(
+                f"{layout.type_name} has had the {' and the '.join(steps)}, whose steps this program's model "
+                "does not declare. Nothing was stored. Deploy the newer model; or, if steps were edited or "
+                "removed, put them back."
+            )
 
     def renew(self) -> Steps[None]:
         """Make sure that the copy is within its lease. A busy process renews it off the caller's path."""
@@ -110,9 +109,12 @@ class Catalog:
         for layout in layouts:
             if layout.type_name not in self.types:
                 yield from self.register(layout)
+            if layout.upgrades:
+                yield from self.announce(layout)
             if self.unknown_to(layout):
                 yield from self.load()
                 if unknown := self.unknown_to(layout):
+                    self.refuse_older(layout)
                     names = ", ".join(found.name for found in unknown.values())
                     if not self.unknown_to(self.widened(layout)):
                         raise Conflict(
@@ -125,10 +127,21 @@ class Catalog:
                         "newer model, or run `cassorm migrate` to drop what is no longer wanted."
                     )
 
+    def announce(self, layout: Layout, *, regardless: bool = False) -> Steps[None]:
+        """Prepare a type for rows in the model's form: if it may then write them, or `regardless`."""
+        while (new := succeeded(layout, old := self.types[layout.type_name])) != old:
+            families = {index.family for index in layout.indexes}
+            if not regardless and any(
+                not (found.shape and found.shape[0] in families) for found in _unknown(layout, new).values()
+            ):
+                yield from self.load()
+                if self.types[layout.type_name] == old:
+                    return
+            else:
+                yield from self.replace(layout.type_name, old, new)
+
     def unknown_to(self, layout: Layout) -> Structures:
-        declared = [structure.id for structure in layout.structures]
-        known = self.types.get(layout.type_name, {})
-        return {id: found for id, found in known.items() if id not in declared and not found.dropped}
+        return _unknown(layout, self.types.get(layout.type_name, {}))
 
     def widened(self, layout: Layout) -> Layout:
         """The layout, with the other shapes in which the store keeps its indexes while they are resharded."""
@@ -145,15 +158,26 @@ class Catalog:
 
     def register(self, layout: Layout) -> Steps[None]:
         """Catalogue a type. While it has no rows, its indexes and constraints are built as they stand."""
+        name, upgrades = layout.type_name, layout.upgrades
+        former_types = upgrades.former_types if upgrades else ()
+        for former in former_types:
+            while RENAMED not in (old := self.types.get(former, {})):
+                closed = old | {RENAMED: Structure(name, True)}
+                yield from self.replace(former, old if former in self.types else None, closed)
         while True:
-            seen = self._items.get(_TYPE_ITEM + layout.type_name)
-            known = self.types.get(layout.type_name, {})
+            self.refuse_renamed(name)
+            seen = self._items.get(_TYPE_ITEM + name)
+            known = inherited(layout, self.types)
             missing = {new.id: Structure.of(new, True) for new in layout.structures if new.id not in known}
-            if missing and not (yield from self._is_empty(layout.type_name)):
-                missing = {}
+            if upgrades and upgrades.ids[-1] not in known:
+                missing[upgrades.ids[-1]] = Structure(upgrades.name, True)
+            for stored_as in (*former_types, name):
+                if missing and not (yield from self._is_empty(stored_as)):
+                    missing = {}
             if seen is not None and not missing:
                 return
-            yield from self._swap(_TYPE_ITEM + layout.type_name, seen, json.encode(known | missing).decode())
+            new = succeeded(layout, known) | missing if missing else known
+            yield from self._swap(_TYPE_ITEM + name, seen, json.encode(new).decode())
 
     def replace(self, type_name: str, old: Structures | None, new: Structures) -> Steps[bool]:
         """Change a type's structures, if they are still `old`. Tells whether they are now `new`."""
@@ -185,6 +209,17 @@ class Catalog:
             rows, cursor = yield from self._client.ask(Scan(type_name, 1, cursor))
             if rows or cursor is None:
                 return not rows
+
+
+def _unknown(layout: Layout, known: Structures) -> Structures:
+    declared = [COUNTS_STEPS, *[structure.id for structure in layout.structures]]
+    if layout.upgrades:
+        declared += layout.upgrades.ids
+    return {
+        id: found
+        for id, found in known.items()
+        if id not in declared and not found.dropped and found.spell != SUPERSEDED
+    }
 
 
 def _structures(name: str, text: str) -> Structures:

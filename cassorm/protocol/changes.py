@@ -11,6 +11,7 @@ from cassorm.protocol.cells import Meta, edition_of
 from cassorm.protocol.client import Client
 from cassorm.protocol.entries import EntryChanges
 from cassorm.protocol.layout import Layout
+from cassorm.protocol.upgrades import as_draft, as_stored
 from cassorm.store.requests import Key, Row
 
 _NO_LAYOUT = Layout("")
@@ -79,7 +80,9 @@ class EntityChange(Change):
         guarded: bool = False,
         trusted: bool = True,
     ) -> None:
-        self.key, self.old, self.draft, self.layout = key, old, draft, layout
+        stored = old and as_stored(old)
+        draft = stored if draft is old else draft and as_draft(draft)
+        self.key, self.old, self.draft, self.layout = key, stored, draft, layout
         self.fresh, self.guarded, self.trusted = fresh, guarded, trusted
 
     def rebase(self, current: Row | None) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 import attrs
 
 from cassorm.protocol.cells import birth_of
+from cassorm.protocol.upgrades import UpgradeLayout
 from cassorm.store.requests import Row
 
 SORT_CUT = 256
@@ -105,6 +106,7 @@ class ConstraintLayout:
     id: bytes
     name: str
     value: Callable[[Row], bytes | None]
+    sharers: Callable[[], Iterable[str]] | None = None  # its stored types, if a step has altered its values
 
     def claim_key(self, value: bytes) -> bytes:
         return digest(self.id + value, _CLAIM_DIGEST) + self.id
@@ -119,6 +121,12 @@ class Layout:
     type_name: str
     indexes: tuple[IndexLayout, ...] = ()
     constraints: tuple[ConstraintLayout, ...] = ()
+    upgrades: UpgradeLayout | None = attrs.field(default=None, kw_only=True)
+
+    @property
+    def stored_as(self) -> tuple[str, ...]:
+        """The type names that its rows may have, the present one last."""
+        return *(self.upgrades.former_types if self.upgrades else ()), self.type_name
 
     @property
     def structures(self) -> tuple[IndexLayout | ConstraintLayout, ...]:

@@ -7,8 +7,9 @@ from collections.abc import Container, Iterable, Sequence
 from typing import Protocol, TypeVar
 
 from cassorm.protocol.ranges import Hit
-from cassorm.protocol.reader import Reader, TypeScan
+from cassorm.protocol.reader import Reader
 from cassorm.protocol.steps import Steps, gather
+from cassorm.query.presenting import PresentScan
 
 T = TypeVar("T")
 
@@ -65,7 +66,7 @@ def _hits(reader: Reader, types: Container[str | None], keys: Sequence[str]) -> 
 
 
 class ScanFeed:
-    def __init__(self, scan: TypeScan) -> None:
+    def __init__(self, scan: PresentScan) -> None:
         self._scan = scan
 
     @property

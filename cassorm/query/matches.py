@@ -14,6 +14,7 @@ from cassorm.query.feeds import Feed, Race, ScanFeed
 from cassorm.query.order import rank_at, rank_of
 from cassorm.query.paths import ByIndex, ByKey
 from cassorm.query.planner import Route, Search, served_by, unproved
+from cassorm.query.presenting import PresentScan
 from cassorm.query.seen import Seen
 from cassorm.query.source import Source
 from cassorm.store.requests import Row
@@ -47,11 +48,14 @@ class Matches:
 
     def _open(self, source: Source, route: Route) -> tuple[Feed, Condition]:
         search, reader = self._search, source.reader
-        types, where = search.mapper.family, search.where
+        forms, where = search.mapper.forms, search.where
+        types = forms.types
         if route.path is None:
             own = all_of([part for part in where.parts() if not part.related()])
             few = where is TRUE and not search.order and (search.limit or WAVE_SIZE) < WAVE_SIZE
-            scan = reader.scan(list(types), None if own is TRUE else own.test, 1 if few else _SCAN_PARTS)
+            members, keep = list(search.mapper.family.values()), None if own is TRUE else own.test
+            scan = PresentScan(reader, members, forms, keep, 1 if few else _SCAN_PARTS)
+            scan.eager = search.batch is None and search.limit is None
             return ScanFeed(scan), all_of([part for part in where.parts() if part.related()])
         feed = route.path.open(reader, types)
         if not route.rivals:
@@ -124,7 +128,13 @@ class Matches:
     def _read(self, rows: bool) -> Steps[list[Hit]]:
         if self._feed.done:
             return []
-        return (yield from self._feed.next(self._size, rows=rows, images=self._search.images))
+        hits = yield from self._feed.next(self._size, rows=rows, images=self._search.images)
+        if rows and type(self._feed) is not ScanFeed:
+            stored = [hit.row for hit in hits]
+            if (present := self._search.mapper.forms.present_all(stored)) is not stored:
+                for hit, row in zip(hits, present, strict=True):
+                    hit.row = row
+        return hits
 
     def _resize(self, matched: int) -> None:
         """Batches grow, unless the last one's share of matches says that a smaller one will do."""

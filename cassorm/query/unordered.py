@@ -15,6 +15,7 @@ from cassorm.protocol.steps import Steps
 from cassorm.query.conditions import TRUE, all_of, has_key_in
 from cassorm.query.lookups import find, find_all, has_no_index, pending_matches, sift
 from cassorm.query.planner import Search, route_for, served_by
+from cassorm.query.presenting import present_stretch
 from cassorm.query.source import Source
 from cassorm.store.requests import FIRST_POSITION, LAST_POSITION, Row
 
@@ -113,6 +114,7 @@ class _Stretches:
         self, source: Source, search: Search, name: str, start: Spot | None, backwards: bool
     ) -> None:
         self._source, self._search, self._name, self._backwards = source, search, name, backwards
+        self._member = search.mapper.family[name]
         self._at = start.position if start else _UNSTORED if backwards else FIRST_POSITION
         self._batch = 0
         self._rows_read = 0
@@ -132,8 +134,8 @@ class _Stretches:
         if self._backwards:
             stored = yield from self._before()
         else:
-            stored, end = yield from self._source.reader.stretch(
-                self._name, self._at, LAST_POSITION, self._batch
+            stored, end = yield from present_stretch(
+                self._source.reader, self._member, self._at, LAST_POSITION, self._batch
             )
             self._at = end + 1
         self._rows_read += len(stored)
@@ -151,7 +153,7 @@ class _Stretches:
             if at > self._crowd:
                 width = min(width, max((at - self._crowd) // 2, self._fitting))
             start = max(at - width + 1, FIRST_POSITION)
-            stored, end = yield from reader.stretch(self._name, start, at, 4 * self._batch)
+            stored, end = yield from present_stretch(reader, self._member, start, at, 4 * self._batch)
             if end == at:
                 self._at, self._width = start - 1, width * (2 if stored else 4096)
                 return stored
@@ -162,5 +164,7 @@ class _Stretches:
         source, name = self._source, self._name
         rows = [row for row in (yield from pending_matches(source, self._search)) if row.type == name]
         stored = yield from source.reader.rows([row.key for row in rows])
-        new = [row for row in rows if row.key not in stored or stored[row.key].type != name]
+        new = [
+            row for row in rows if row.key not in stored or stored[row.key].type not in self._member.stored_as
+        ]
         return [(Spot(name, _UNSTORED, row.key), row) for row in new]

@@ -111,7 +111,7 @@ class BulkLoad:
     ) -> bool:
         """As `add`, for an entity that is already encoded. `fresh` says that its id was made for it."""
         database, now = self._database, self._client.microseconds() // 1000
-        draft = for_storing(draft, "Default", app_version or database.options.app_version, now)
+        draft = for_storing(mapper, draft, "Default", app_version or database.options.app_version, now)
         change = EntityChange(database.layout_for(mapper), draft.key, None, draft, fresh=fresh)
         self._group.append(_Item(entity, change))
         self._characters += sum(map(len, draft.props.values())) + sum(map(len, draft.manyassocs.values()))
@@ -181,7 +181,7 @@ class BulkLoad:
             ]
         for _, change in items:
             change.old = found.get(change.key)
-            if change.old is not None and change.old.type != change.layout.type_name:
+            if change.old is not None and change.old.type not in change.layout.stored_as:
                 raise id_taken(change.layout, change.old)
         return items
 

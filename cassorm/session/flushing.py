@@ -199,7 +199,9 @@ def commit(work: UnitOfWork, claims: Sequence[ClaimChange] = (), hold: float | N
     for change in changes:
         state = work.states[str(change.key)]
         if change.new is not None:
-            state.row = state.draft = change.new
+            # A guard stores the row as it was, which may be in an older form.
+            kept = change.draft is change.old
+            state.row = state.draft = state.mapper.upgrader.present(change.new) if kept else change.new
             state.trusted, state.arrivals = change.trusted, None
     for entity in entities.values():
         if (state := entity.__dict__[STATE]).deleted:
@@ -217,7 +219,7 @@ def _changes(work: UnitOfWork, entities: dict[str, Entity]) -> list[EntityChange
         state: State = entity.__dict__[STATE]
         old, draft = state.row, None if state.deleted else state.draft
         if draft is not None and draft is not old:
-            draft = for_storing(draft, work.usecase, database.options.app_version, now)
+            draft = for_storing(state.mapper, draft, work.usecase, database.options.app_version, now)
         elif old is None:
             continue
         changes.append(

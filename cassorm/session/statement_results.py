@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import exc
@@ -12,8 +13,11 @@ from cassorm.model.mapper import Mapper, mapper_of
 from cassorm.model.state import state_of
 from cassorm.protocol.steps import Steps, gather
 from cassorm.query.clauses import loaders_in, unsupported
+from cassorm.query.execution import Lines
 from cassorm.query.selection import Outputs
 from cassorm.query.terms import are_kin
+from cassorm.session import events
+from cassorm.session.identity import MAX_SIBLINGS
 from cassorm.store.requests import Row
 
 if TYPE_CHECKING:
@@ -31,15 +35,39 @@ class Projection:
 
     def __init__(self, work: UnitOfWork, mapper: Mapper, outputs: Outputs, options: Sequence[Any]) -> None:
         self._work, self._mapper, self._terms = work, mapper, outputs.terms
+        self.forms = mapper.forms
         self._loading = _loading(mapper, options) if options else None
         if options and None not in self._terms:
             raise exc.ArgumentError(f"Loader options need entities to work on. Select {mapper.name} itself.")
 
-    def columns(self, rows: list[Row]) -> Steps[list[list[Any]]]:
+    def read(self, lines: Lines) -> Steps[list[list[Any]]]:
+        """The columns of all the lines. Entities are made as rows come, while the store reads ahead."""
+        rows: list[Row] = []
         entities: list[Entity] = []
-        if self.guard or None in self._terms:
-            work, mapper = self._work, self._mapper
-            entities = work.entities(mapper, rows, hold=self.hold, refresh=self.refresh, guard=self.guard)
+        made = 0
+        while not lines.done:
+            whole_groups = len(rows) - len(rows) % MAX_SIBLINGS
+            if whole_groups > made and self._leaves_drafts_alone:
+                entities += self._entities(rows[made:whole_groups])
+                made = whole_groups
+            rows += yield from lines.next()
+        entities += self._entities(rows[made:])
+        return (yield from self._columns(rows, entities))
+
+    def columns(self, rows: list[Row]) -> Steps[list[list[Any]]]:
+        return self._columns(rows, self._entities(rows))
+
+    @cached_property
+    def _leaves_drafts_alone(self) -> bool:
+        """Whether making entities surely does. A search that is under way relies on the drafts."""
+        return "load" not in events.in_use and not self._work.possibly_changed()
+
+    def _entities(self, rows: list[Row]) -> list[Entity]:
+        if not self.guard and None not in self._terms:
+            return []
+        return self._work.entities(self._mapper, rows, hold=self.hold, refresh=self.refresh, guard=self.guard)
+
+    def _columns(self, rows: list[Row], entities: list[Entity]) -> Steps[list[list[Any]]]:
         if self._loading is not None:
             yield from self._loading.apply(self._work, entities, self._loading.everywhere)
         return [entities if term is None else list(map(term.value, rows)) for term in self._terms]

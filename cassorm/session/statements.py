@@ -37,8 +37,7 @@ def execute(
     if isinstance(statement, Insert | Update | Delete):
         return (yield from write(work, statement, params))
     selection, projection = yield from _prepare(work, statement, params, options, hold=True)
-    rows = yield from (yield from execution.run(work, selection)).all()
-    columns = yield from projection.columns(rows)
+    columns = yield from projection.read((yield from execution.run(work, selection)))
     heading = selection.outputs.heading
     return (
         heading.scalar_result(columns[0]) if len(columns) == 1 else heading.result(zip(*columns, strict=True))
@@ -78,6 +77,8 @@ class Stream:
         later = work.states if work.epoch != self._epoch else ()
         doubted = {row.key: row.type for row in rows if row.key in self._drafted or row.key in later}
         stored = yield from work.reader.rows([key for key in doubted if key not in drafts])
+        present = self._projection.forms.present
+        stored = {key: present(row) for key, row in stored.items()}
         now = [drafts.get(row.key, stored.get(row.key)) if row.key in doubted else row for row in rows]
         return [row for row in now if row is not None and row.type == doubted.get(row.key, row.type)]
 

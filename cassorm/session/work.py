@@ -153,8 +153,8 @@ class UnitOfWork(IdentityMap):
         if not unread:
             return found
         rows = yield from self.reader.rows(list(unread))
-        family = mapper.family
-        wanted = [row for row in rows.values() if row.type in family]
+        forms = mapper.forms
+        wanted = forms.present_all([row for row in rows.values() if row.type in forms.types])
         for row, entity in zip(
             wanted, self.entities(mapper, wanted, hold=hold, refresh=refresh, guard=guard), strict=True
         ):
@@ -180,7 +180,7 @@ class UnitOfWork(IdentityMap):
         if (
             state is None
             or (entity := state()) is None
-            or (row is not None and row.type == state.mapper.type_name)
+            or (row is not None and row.type in state.mapper.stored_as)
         ):
             return
         if not self.has_changes(entity, state):  # else the commit must find the conflict

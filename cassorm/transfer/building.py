@@ -12,13 +12,14 @@ import attrs
 import msgspec
 from sqlalchemy.exc import SQLAlchemyError
 
-from cassorm.exc import InvalidValue
+from cassorm.exc import CorruptData, InvalidValue
 from cassorm.model.attributes import Attribute, Id, Property, Relationship
 from cassorm.model.declare import UNSET
 from cassorm.model.encoding import check_complete, encode, within_limit
 from cassorm.model.entity import Entity
 from cassorm.model.ids import checked_key, spend_id
 from cassorm.model.mapper import Mapper
+from cassorm.model.old_row import STEPS_DONE
 from cassorm.model.state import Ref, attach_state, state_of
 from cassorm.store.requests import Row
 from cassorm.transfer.faults import Mistake
@@ -67,6 +68,8 @@ class Builder:
     def build(self, record: Record) -> tuple[Row, bool]:
         """The row, and whether its id was made for it. Raises `Mistake`."""
         mapper, marks, fields = self._mapper, record.marks, record.fields
+        if marks.app_version is not None or marks.stored:
+            self._check_release(marks)
         for name in self.required:
             if fields.get(name) is None:
                 raise Mistake(f"{mapper.name}.{name} is required, but has no value. Give it one", name)
@@ -92,6 +95,24 @@ class Builder:
             raise Mistake(_reason(error)) from None
         row.appversion = marks.app_version
         return row, spend_id(entity.id)
+
+    def _check_release(self, marks: Marks) -> None:
+        """An exported line has the values of the release that wrote it, and steps run only on stored rows."""
+        done = marks.stored.get("props", {}).get(STEPS_DONE)
+        if done is None and marks.app_version is None:
+            return
+        try:
+            steps = self._mapper.upgrader.pending(Row("", props={} if done is None else {STEPS_DONE: done}))
+        except CorruptData:
+            raise Mistake(
+                f"It was exported with upgrade steps that {self._mapper.name} lacks. "
+                "Use the models that wrote it"
+            ) from None
+        if steps:
+            raise Mistake(
+                f'It was exported before the step "{steps[0]}" of {self._mapper.name}. Import it with the '
+                "models that wrote it, and then migrate"
+            )
 
     def _value(self, attribute: Attribute, data: Any) -> Any:
         if isinstance(attribute, Id):

@@ -11,7 +11,8 @@ from cassorm.engine.database import Database
 from cassorm.engine.dialect import database_of
 from cassorm.exc import SchemaError
 from cassorm.model.mapper import Mapper
-from cassorm.protocol.reader import Reader
+from cassorm.protocol.reader import Reader, TypeScan
+from cassorm.query.presenting import PresentScan
 from cassorm.store.requests import Row
 from cassorm.transfer.names import class_named
 from cassorm.transfer.records import Recorder
@@ -36,14 +37,17 @@ def export_lines(
         models = [each for name in types for each in class_named(name, models).family.values()]
     by_name = {mapper.type_name: mapper for mapper in models}
     if not types:
-        _refuse_to_omit(database, sorted(database.client.catalog.types.keys() - by_name.keys()))
+        covered = {name for mapper in models for name in mapper.stored_as}
+        _refuse_to_omit(database, sorted(database.client.catalog.types.keys() - covered))
     count = 0
     for name in sorted(by_name):
-        record = Recorder(by_name[name]).record
+        mapper = by_name[name]
+        database.client.catalog.refuse_renamed(name)
+        record = Recorder(mapper).record
         # A cluster gives rows in the order of their tokens.
         with scratch_database() as scratch:
             scratch.execute("CREATE TABLE lines (key BLOB, line BLOB)")
-            for rows in _pages(database, name):
+            for rows in _pages(database, PresentScan(Reader(database.client), [mapper], mapper.forms, None)):
                 lines = ((row.key.encode(), to_json(record(row)) + b"\n") for row in rows)
                 scratch.executemany("INSERT INTO lines VALUES (?, ?)", lines)
                 progress(len(rows))
@@ -53,9 +57,9 @@ def export_lines(
     return count
 
 
-def _pages(database: Database, type_name: str) -> Iterator[list[Row]]:
+def _pages(database: Database, scan: PresentScan | TypeScan) -> Iterator[list[Row]]:
     """Pages start small, and grow as far as the size of the rows allows."""
-    scan, limit = Reader(database.client).scan([type_name], None), 8
+    limit = 8
     while not scan.done:
         rows = database.run(scan.next(limit))
         yield rows
@@ -66,7 +70,8 @@ def _pages(database: Database, type_name: str) -> Iterator[list[Row]]:
 
 
 def _refuse_to_omit(database: Database, type_names: list[str]) -> None:
-    if omitted := [name for name in type_names if any(_pages(database, name))]:
+    reader = Reader(database.client)
+    if omitted := [name for name in type_names if any(_pages(database, reader.scan([name], None)))]:
         raise SchemaError(
             f"The store also has entities of type {', '.join(omitted)}, which the models lack. "
             "Name their module with another --models, or choose what to export with --type."

@@ -167,7 +167,7 @@ class _Import:
             for key, line, id, type_name, what, place in batch:
                 if (row := found.get(key)) is None:
                     continue
-                if self._replacing and (row.type == type_name or row.owner == id):
+                if self._replacing and (row.type in self._mappers[type_name].stored_as or row.owner == id):
                     continue
                 if not self._replacing:
                     if row.owner != id:  # else the id is reported

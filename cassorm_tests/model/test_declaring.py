@@ -68,7 +68,7 @@ def test_the_stored_row_has_polygenes_form(sessions, engine, url, request):
         "version": "0",
         "type": "Drill",
         "appversion": "1.0",
-        "storeversion": "1",
+        "storeversion": "1[]",
         "usecase": "Stock",
         "props": {
             "identity": "tool:d",
