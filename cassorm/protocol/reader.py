@@ -58,6 +58,9 @@ class Reader:
 
 
 class TypeScan:
+    eager = False
+    """Set it if the scan will be read to its end without delay."""
+
     def __init__(
         self,
         client: Client,
@@ -78,7 +81,10 @@ class TypeScan:
     def next(self, limit: int) -> Steps[list[Row]]:
         """Look at about `limit` more rows, and return those kept. Only `done` tells the end."""
         each = -(-limit // max(len(self._cursors), 1))
-        wave = [Scan(name, each, cursor, part, self._parts) for (name, part), cursor in self._cursors.items()]
+        wave = [
+            Scan(name, each, cursor, part, self._parts, eager=self.eager)
+            for (name, part), cursor in self._cursors.items()
+        ]
         found: list[Row] = []
         for scan, (rows, cursor) in zip(wave, (yield from self._client.ask_all(wave)), strict=True):
             if any(row.intent is not None or row.version is None for row in rows):

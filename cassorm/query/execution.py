@@ -46,12 +46,6 @@ class Lines:
             self._left -= len(rows)
         return rows
 
-    def all(self) -> Steps[list[Row]]:
-        rows: list[Row] = []
-        while not self.done:
-            rows += yield from self.next()
-        return rows
-
 
 def run(source: Source, selection: Selection, batch: int | None = None) -> Steps[Lines]:
     """`batch` is given for a stream."""

@@ -8,10 +8,11 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from cassorm import exc
 from cassorm.store.cassandra import driver, reads, wire, writes
+from cassorm.store.cassandra.ahead import Done, are_eager_scans, scan_ahead
 from cassorm.store.cassandra.calls import Call, Reply
 from cassorm.store.cassandra.cluster import open_session, serial_level
 from cassorm.store.cassandra.context import Context
@@ -39,8 +40,6 @@ from cassorm.store.requests import (
     SwapRow,
     Write,
 )
-
-Done: TypeAlias = Callable[[list[Any]], None]
 
 _PLANS: dict[type, Callable[[Context, Any, Reply], Iterator[Call]]] = {
     ReadRows: reads.read_rows,
@@ -133,8 +132,17 @@ class Link:
         self._working = False
 
     def submit(self, requests: Sequence[Request], level: int, done: Done) -> None:
+        if are_eager_scans(requests):
+            scan_ahead(requests, done, partial(self._submit, level), partial(self._try_now, level))
+        else:
+            self._submit(level, requests, done)
+
+    def _try_now(self, level: int, requests: Sequence[Request], done: Done) -> bool:
         connected = self._connected
-        if connected is None or not connected.start(requests, level, done):
+        return connected is not None and connected.start(requests, level, done)
+
+    def _submit(self, level: int, requests: Sequence[Request], done: Done) -> None:
+        if not self._try_now(level, requests, done):
             with self._backlog_lock:
                 if not self._working:
                     threading.Thread(target=self._work, name="cassorm-connect", daemon=True).start()

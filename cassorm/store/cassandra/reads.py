@@ -50,9 +50,7 @@ def _entities(rows: list[Any]) -> list[Row]:
 
 
 def _claims(rows: list[Any]) -> list[Row]:
-    return [
-        Row(key, version, meta, owner=owner, intent=intent) for key, version, meta, owner, intent in rows
-    ]
+    return [Row(key, version, meta, owner=owner, intent=intent) for key, version, meta, owner, intent in rows]
 
 
 class _Table:
