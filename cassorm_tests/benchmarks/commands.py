@@ -1,7 +1,7 @@
 """The `cassorm` command as users run it: each subcommand is a process, and its output is checked."""
 
 import csv
-import filecmp
+import datetime as dt
 import json
 import statistics
 import subprocess
@@ -64,7 +64,7 @@ def run(url, count):
         done = row("import of JSON Lines, with ids", "import", lines, "--json")
         assert done["stored"] == count, done
         row("export", "export")
-        assert filecmp.cmp(output, lines, shallow=False), "The export is not the file that was imported."
+        _check_export(output, count)
         # No writer is running, so only the catalog's lease is waited for.
         done = row(
             "migrate: an index and a constraint", "migrate", "--request-life=0", "--json", models=AFTER
@@ -84,18 +84,21 @@ def run(url, count):
         print(f"| --help | {seconds:.2f} | | | {peak / 1e6:.0f} |")
 
 
+def _record(number):
+    return {"$type": "Item", "id": f"{number:012}", **values(number), "$appversion": "1.0"}
+
+
 def _write_files(lines, table, count):
-    """The lines are as `export` writes them."""
     with lines.open("w") as text, table.open("w", newline="") as sheet:
         writer = csv.writer(sheet)
         writer.writerow(values(0))
         for number in range(count):
-            fields = values(number)
-            writer.writerow(fields.values())
-            record = {
-                "$type": "Item",
-                "id": f"{number:012}",
-                **fields,
-                "created": fields["created"].isoformat(),
-            }
-            print(json.dumps(record, separators=(",", ":")), file=text)
+            writer.writerow(values(number).values())
+            print(json.dumps(_record(number), default=dt.datetime.isoformat), file=text)
+
+
+def _check_export(path, count):
+    with path.open() as lines:
+        for number, record in zip(range(count), map(json.loads, lines), strict=True):
+            record["created"] = dt.datetime.fromisoformat(record["created"])
+            assert record == _record(number), record

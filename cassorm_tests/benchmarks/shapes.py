@@ -69,9 +69,8 @@ def run(engine, rounds, only, rows):
         usual = bench_for(USUAL)
         benches = {"10 fields": usual}
         report(works(), rounds, ["coodie"], only)
-        print(
-            "\n| client µs for each entity loaded | cassorm | the driver | beyond the driver |\n|---|---|---|---|"
-        )
+        print("\n| client µs for each entity loaded | cassorm | the driver | beyond the driver |")
+        print("|---" * 4 + "|")
         for label, bench in benches.items():
             for work in _labelled(label, _loads(bench)):
                 if not only or only in work.name:
