@@ -1,7 +1,8 @@
 """Compare rows, index entries and claims, and mend what differs.
 
 There is no snapshot. So a fault is called one only if what was read first is unchanged when read again last:
-the two things that disagree then stood at the same time.
+the two things that disagree then stood at the same time. That takes several reads by key, so a first pass
+over the tables picks out the entities that need them.
 """
 
 from __future__ import annotations
@@ -12,17 +13,19 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from cassorm.exc import CorruptData
-from cassorm.maintenance import entries, leftovers
+from cassorm.maintenance import entries, leftovers, overdue
 from cassorm.maintenance.backfill import Backfill
 from cassorm.maintenance.findings import Finding
 from cassorm.maintenance.job import Job, Table, damage_in
 from cassorm.maintenance.plan import compare
 from cassorm.maintenance.references import check_references
+from cassorm.maintenance.tally import Tally
 from cassorm.model.mapper import Mapper
 from cassorm.protocol.cells import Intent, base_of, edition_of
 from cassorm.protocol.claims import release
+from cassorm.protocol.deadlines import deadline_of
 from cassorm.protocol.entries import written_at
-from cassorm.protocol.layout import ID_BYTES, constraint_in
+from cassorm.protocol.layout import ID_BYTES, constraint_in, id_in
 from cassorm.protocol.steps import Steps
 from cassorm.store.requests import RECORD_TTL, Key, RetireRecord, Row
 
@@ -38,6 +41,7 @@ class Audit:
         self._records: list[bytes] = []
         self._other_types: Counter[str | None] = Counter()
         self._partition, self._partition_bytes = b"", 0
+        self._tally = Tally()
 
     def run(self) -> Steps[None]:
         job = self._job
@@ -62,6 +66,10 @@ class Audit:
         whole = yield from job.browse("claims", "Checking claims", self._visit_claims)
         whole &= yield from job.browse("entities", "Checking entities", self._visit_entities)
         yield from job.browse("entries", "Checking index entries", self._visit_entries)
+        if not self._tally.is_even():
+            yield from job.browse("claims", "Comparing claims", self._compare_claims)
+            yield from job.browse("entities", "Comparing entities", self._compare_entities)
+            yield from job.browse("entries", "Comparing index entries", self._compare_entries)
         if self._mend:
             if whole:
                 yield from job.client.write([RetireRecord(id, True) for id in self._records])
@@ -109,15 +117,25 @@ class Audit:
             sound.append(row)
             if row.intent is not None and Intent.of(row).expires < now:
                 self._add(Finding("unfinished commit", subject, id, "its writer did not finish", self._mend))
+        yield from overdue.check_rows(job, sound, mend=self._mend)
         return list((yield from job.states(sound, finish=self._mend)).values())
 
     def _visit_claims(self, page: list[Row]) -> Steps[None]:
-        job = self._job
         claims = yield from self._settle(page)
         self._count("claims", len(claims))
-        stale = yield from job.stale_among(
-            [row for row in claims if constraint_in(row.key) in self._constraints]
-        )
+        for claim in claims:
+            if constraint_in(claim.key) in self._constraints:
+                self._tally.add_claim(claim)
+
+    def _states(self, page: list[Row]) -> Steps[list[Row]]:
+        """As `_settle`, in the second pass, which has no damage to report."""
+        sound = [row for row in page if not damage_in(row)]
+        return list((yield from self._job.states(sound, finish=self._mend)).values())
+
+    def _compare_claims(self, page: list[Row]) -> Steps[None]:
+        job = self._job
+        claims = yield from self._states([row for row in page if constraint_in(row.key) in self._constraints])
+        stale = yield from job.stale_among([claim for claim in claims if self._tally.doubts(claim.owner)])
         again = yield from job.read([claim.key for claim in stale])
         stale = [claim for claim in stale if base_of(again.get(claim.key)) == base_of(claim)]
         if self._mend:
@@ -132,21 +150,19 @@ class Audit:
         self._count("entities", len(rows))
         self._other_types.update(row.type for row in rows if row.type not in job.mappers)
         for mapper, group in job.by_mapper(rows).items():
-            readable = [row for row in group if self._is_readable(mapper, row)]
-            yield from self._check_structures(mapper, readable)
+            readable = []
+            for row in group:
+                if error := _misfit(mapper, row):
+                    self._add(Finding("unreadable row", mapper.name, row.key, str(error)))
+                else:
+                    readable.append(row)
+                    self._tally.add_row(row, mapper.layout, self._built[mapper.type_name])
             yield from check_references(job, mapper, readable, clear=self._mend and self._clear_dangling)
 
-    def _is_readable(self, mapper: Mapper, row: Row) -> bool:
-        try:
-            if not (row.version or "").isdecimal():
-                raise CorruptData(f"Its version {row.version!r} is not a number. Correct the cell.")
-            mapper.upgrader.stepped(row)
-            for attribute in (*mapper.properties, *mapper.relationships):
-                attribute.value_in(row)
-        except CorruptData as error:
-            self._add(Finding("unreadable row", mapper.name, row.key, str(error)))
-            return False
-        return True
+    def _compare_entities(self, page: list[Row]) -> Steps[None]:
+        rows = yield from self._states([row for row in page if self._tally.doubts(row.key)])
+        for mapper, group in self._job.by_mapper(rows).items():
+            yield from self._check_structures(mapper, [row for row in group if not _misfit(mapper, row)])
 
     def _check_structures(self, mapper: Mapper, rows: Sequence[Row]) -> Steps[None]:
         job, built = self._job, self._built[mapper.type_name]
@@ -177,6 +193,9 @@ class Audit:
                     "duplicate", constraint.name, row.key, f"{claims[key].owner!r} has the same value"
                 )
                 lacking[row.key, constraint.id] = row, finding
+            elif deadline_of(claims[key]) != deadline_of(row) and not damage_in(claims[key]):
+                finding = Finding("stale claim", constraint.name, row.key, "it has another deadline")
+                lacking[row.key, constraint.id] = row, finding
         again = yield from job.read({key for key, _ in lacking})
         faults = {
             at: each for at, each in lacking.items() if edition_of(again.get(at[0])) == edition_of(each[0])
@@ -196,6 +215,14 @@ class Audit:
         job = self._job
         self._count("entries", len(page))
         self._measure(page)
+        yield from overdue.check_entries(job, self._indexes, page, mend=self._mend)
+        for entry in page:
+            if entry[0][:ID_BYTES] in self._indexes:
+                self._tally.add_entry(*entry)
+
+    def _compare_entries(self, page: list[entries.Stored]) -> Steps[None]:
+        job, doubts = self._job, self._tally.doubts
+        page = [each for each in page if each[0][:ID_BYTES] in self._indexes and doubts(id_in(each[1]))]
         wrong, unsure = yield from entries.judge(job, self._indexes, page)
         if self._mend:
             # A mark without a row may be that of an insert on its way, and a fresh one that of a live commit.
@@ -225,3 +252,15 @@ class Audit:
                 mapper, index = self._indexes[partition[:ID_BYTES]]
                 detail = f"it has over {MOST_PARTITION_BYTES:,} bytes. Raise cassandra_shards"
                 self._add(Finding("oversize partition", f"{mapper.name}.{index.name}", None, detail))
+
+
+def _misfit(mapper: Mapper, row: Row) -> CorruptData | None:
+    try:
+        if not (row.version or "").isdecimal():
+            raise CorruptData(f"Its version {row.version!r} is not a number. Correct the cell.")
+        mapper.upgrader.stepped(row)
+        for attribute in (*mapper.properties, *mapper.relationships):
+            attribute.value_in(row)
+    except CorruptData as error:
+        return error
+    return None

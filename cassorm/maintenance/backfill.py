@@ -8,12 +8,14 @@ from cassorm.exc import CommitUnknown, Conflict, CorruptData, InvalidValue, NotU
 from cassorm.maintenance.findings import Finding
 from cassorm.maintenance.job import Job, damage_in
 from cassorm.model.mapper import Mapper
-from cassorm.protocol.changes import ClaimChange, EntityChange, claims_for
+from cassorm.protocol.changes import ClaimChange, claims_for
 from cassorm.protocol.claims import release_if_stale
 from cassorm.protocol.commit import commit
+from cassorm.protocol.deadlines import deadline_of
 from cassorm.protocol.entries import truth_about
 from cassorm.protocol.layout import ConstraintLayout
 from cassorm.protocol.steps import Steps, chunks, gather
+from cassorm.protocol.unclaimed import Rewrite
 from cassorm.protocol.upgrades import as_draft, as_stored
 from cassorm.store.requests import Key, Row
 
@@ -48,7 +50,7 @@ class Backfill:
         done = [row for each in (yield from gather(map(self._do_group, groups))) for row in each]
         yield from self._job.client.write(
             [
-                truth_about(index, at, row, True)
+                truth_about(index, at, row, True, self._job.client.microseconds())
                 for row in done
                 for index in self._indexes
                 for at in index.places(row)
@@ -108,7 +110,7 @@ class Backfill:
         for row in rows:
             if damage := damage_in(row):
                 raise damage
-            changes.append(EntityChange(layout, row.key, row, self._settled(row)))
+            changes.append(Rewrite(layout, row.key, row, self._settled(row)))
         taken = {claim.key: claim.taker for claim in claims_for(changes) if claim.taker}
         claims = []
         for row, change in zip(rows, changes, strict=True):
@@ -117,7 +119,9 @@ class Backfill:
                     continue
                 if taken.setdefault(key, row.key) != row.key:
                     raise Conflict("Two rows of the group have one value.")
-                claims.append(ClaimChange(key, constraint.name, taker=row.key).assume_free())
+                claims.append(
+                    ClaimChange(key, constraint.name, taker=row.key, deadline=deadline_of(row)).assume_free()
+                )
         yield from commit(client, changes, claims)
         return [change.new for change in changes if change.new]
 

@@ -12,7 +12,8 @@ from cassorm.maintenance.backfill import Backfill
 from cassorm.maintenance.job import Job, damage_in
 from cassorm.model.mapper import Mapper
 from cassorm.protocol.cells import birth_of, unpack_row
-from cassorm.protocol.entries import STATE_HEAD, SURE, truth_about, written_at
+from cassorm.protocol.deadlines import deadline_of
+from cassorm.protocol.entries import STATE_HEAD, SURE, split_deadline, truth_about, written_at
 from cassorm.protocol.layout import ID_BYTES, IndexLayout, Place, birth_in, id_in
 from cassorm.protocol.steps import Steps
 from cassorm.protocol.upgrades import as_stored
@@ -57,8 +58,11 @@ def judge(job: Job, indexes: Indexes, page: Sequence[Stored]) -> Steps[tuple[lis
             continue
         if row and row.type == each.mapper.type_name and birth_of(row) == birth_in(each.place[1]):
             each.row = row
+        state, deadline = split_deadline(each.state)
+        if each.row is None and 0 < deadline <= job.client.microseconds():
+            continue
         with contextlib.suppress(CorruptData):  # the row is at fault, not the entry
-            if not (sure := each.state.startswith(SURE)) or not _is_borne_out(each):
+            if not (sure := state.startswith(SURE)) or not _is_borne_out(each):
                 if each.row:
                     _demand_writable(each.mapper, each.row)
                 (wrong if sure else unsure).append(each)
@@ -76,8 +80,9 @@ def _demand_writable(mapper: Mapper, row: Row) -> None:
 
 
 def _is_borne_out(entry: Suspect) -> bool:
-    row, image = entry.row, entry.state[STATE_HEAD:]
-    if row is None or entry.place not in entry.index.places(row):
+    state, deadline = split_deadline(entry.state)
+    row, image = entry.row, state[STATE_HEAD:]
+    if row is None or deadline != deadline_of(row) or entry.place not in entry.index.places(row):
         return False
     try:
         return not image or structs.replace(unpack_row(entry.id, image), meta=row.meta) == as_stored(row)
@@ -96,7 +101,7 @@ def correct(job: Job, entries: Sequence[Suspect]) -> Steps[None]:
         ours = [each for each in entries if each.mapper is mapper and each.row]
         done = yield from Backfill(job, mapper, {each.index.id for each in ours}).run(group)
         writes += [
-            truth_about(each.index, each.place, done[each.id], False)
+            truth_about(each.index, each.place, done[each.id], False, job.client.microseconds())
             for each in ours
             if each.id in done and each.place not in each.index.places(done[each.id])
         ]

@@ -13,6 +13,7 @@ from cassorm.maintenance.findings import Finding, Report
 from cassorm.model.mapper import Mapper
 from cassorm.protocol.cells import Intent, Meta
 from cassorm.protocol.client import Client
+from cassorm.protocol.deadlines import living
 from cassorm.protocol.layout import constraint_in
 from cassorm.protocol.settle import Contender, new_age, settle
 from cassorm.protocol.steps import Steps, gather
@@ -60,7 +61,8 @@ class Job:
     def states(self, rows: Iterable[Row], *, finish: bool = False) -> Steps[dict[Key, Row]]:
         """The committed states of rows, upgraded. With `finish`, no commit is left undecided.
 
-        A row whose own cells are damaged cannot be settled, and is given as it is.
+        A row whose own cells are damaged cannot be settled, and is given as it is. One that has run out is
+        left out: whoever still lengthens its life writes all its entries and claims.
         """
         sound: list[Row] = []
         damaged: dict[Key, Row] = {}
@@ -70,7 +72,9 @@ class Job:
             else:
                 sound.append(row)
         contender = Contender(new_age(self.client)) if finish else None
-        states = (yield from settle(self.client, sound, contender)) | damaged
+        states = (
+            living((yield from settle(self.client, sound, contender)), self.client.microseconds()) | damaged
+        )
         return {key: self._stepped(row) for key, row in states.items()}
 
     def _stepped(self, row: Row) -> Row:

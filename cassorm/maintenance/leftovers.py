@@ -7,7 +7,7 @@ from collections.abc import Collection
 from cassorm.maintenance.entries import Indexes, Stored, correct, judge
 from cassorm.maintenance.job import Job
 from cassorm.protocol.claims import release
-from cassorm.protocol.entries import SURE, written_at
+from cassorm.protocol.entries import SURE, SURE_UNTIL, written_at
 from cassorm.protocol.layout import ID_BYTES, constraint_in
 from cassorm.protocol.steps import Steps
 from cassorm.store.requests import DeleteEntry, Row
@@ -17,7 +17,9 @@ def correct_entries(job: Job, indexes: Indexes) -> Steps[bool]:
     """Like the others here, it tells whether it saw the whole table."""
 
     def visit(page: list[Stored]) -> Steps[None]:
-        wrong, _ = yield from judge(job, indexes, [entry for entry in page if entry[2].startswith(SURE)])
+        wrong, _ = yield from judge(
+            job, indexes, [entry for entry in page if entry[2].startswith((SURE, SURE_UNTIL))]
+        )
         yield from correct(job, wrong)
 
     return (yield from job.browse("entries", "Sweeping index entries", visit)) if indexes else True

@@ -33,14 +33,18 @@ def check_references(job: Job, mapper: Mapper, rows: Sequence[Row], *, clear: bo
     for row, mended in zip(rows, cleared or [False] * len(rows), strict=True):
         for link in links:
             for key in dict.fromkeys(key for key in link.keys_in(row) if key in absent):
-                kind = "dangling reference" if _is_guarded(link) else "loose reference"
+                kind = "dangling reference" if _is_guarded(job, link) else "loose reference"
                 job.report.add(
                     Finding(kind, link.label, row.key, f"{key!r} is gone", mended and not link.required)
                 )
 
 
-def _is_guarded(link: Relationship) -> bool:
-    """Without a backref, deleting an entity leaves the references to it, and they read as absent."""
+def _is_guarded(job: Job, link: Relationship) -> bool:
+    """A ttl, or a delete without a backref, leaves the references to an entity, and they read as absent."""
+    if any(
+        job.catalog.has_deadlines(name) for each in link.target.family.values() for name in each.stored_as
+    ):
+        return False
     return link.required or all(target.backrefs_to(link) for target in link.target.family.values())
 
 

@@ -11,7 +11,7 @@ from msgspec import DecodeError, json
 
 from cassorm.exc import Conflict, SchemaError
 from cassorm.protocol.layout import Layout
-from cassorm.protocol.steps import Steps
+from cassorm.protocol.steps import Pause, Steps
 from cassorm.protocol.structures import Structure, Structures
 from cassorm.protocol.succession import inherited, succeeded, unknown_steps
 from cassorm.protocol.upgrades import COUNTS_STEPS, RENAMED, SUPERSEDED
@@ -20,13 +20,15 @@ from cassorm.store.requests import CreateSchema, NoReply, ReadCatalog, Scan, Swa
 if TYPE_CHECKING:
     from cassorm.protocol.client import Client
 
-FORMAT = "1"
+FIRST_FORMAT, FORMAT = "1", "2"
+"""A store has the first until it holds a deadline."""
 
 LEASE = 6.0
 """No commit point is passed, and no query planned, on a copy older than this many seconds."""
 
 _FORMAT_ITEM = "format"
 _TYPE_ITEM = "type:"
+_DEADLINES_ITEM = "deadlines:"
 
 _decode = json.Decoder(Structures).decode
 
@@ -38,7 +40,7 @@ class Catalog:
         self.forget()
 
     def forget(self) -> None:
-        self.loaded = False
+        self.loaded = self._is_founder = False
         self.types: dict[str, Structures] = {}
         self._items: dict[str, str] = {}
         self._built: dict[str, frozenset[bytes]] = {}
@@ -86,10 +88,10 @@ class Catalog:
                 raise
             yield from self._client.ask(CreateSchema())
             items = yield from self._client.ask(ReadCatalog())
-        if items.get(_FORMAT_ITEM, FORMAT) != FORMAT:
+        if items.get(_FORMAT_ITEM, FORMAT) not in (FIRST_FORMAT, FORMAT):
             raise SchemaError(
-                f"The store has format {items[_FORMAT_ITEM]}, but this cassorm reads only format {FORMAT}. "
-                "Upgrade cassorm."
+                f"The store has format {items[_FORMAT_ITEM]}, but this cassorm reads only up to "
+                f"format {FORMAT}. Upgrade cassorm."
             )
         types = {
             name.removeprefix(_TYPE_ITEM): _structures(name, text)
@@ -98,7 +100,7 @@ class Catalog:
         }
         if asked_at >= self._read_at:
             self._built = {
-                name: frozenset(id for id, structure in known.items() if structure.built)
+                name: frozenset(id for id, structure in known.items() if structure.built or id == RENAMED)
                 for name, known in types.items()
             }
             self._items, self.types, self._read_at, self.loaded = items, types, asked_at, True
@@ -187,7 +189,26 @@ class Catalog:
 
     def stamp_format(self) -> Steps[None]:
         while _FORMAT_ITEM not in self._items:
-            yield from self._swap(_FORMAT_ITEM, None, FORMAT)
+            self._is_founder = True
+            yield from self._swap(_FORMAT_ITEM, None, FIRST_FORMAT)
+
+    def has_deadlines(self, type_name: str) -> bool:
+        """Whether any row of the type was ever to have one."""
+        return _DEADLINES_ITEM + type_name in self._items
+
+    def allow_deadlines(self, type_names: Iterable[str]) -> Steps[None]:
+        """Before a store's first deadline, raise its format and wait until older programs have seen that."""
+        yield from self.renew()
+        for name in sorted(type_names):
+            if self.has_deadlines(name):
+                continue
+            yield from self.load()
+            if not any(item.startswith(_DEADLINES_ITEM) for item in self._items):
+                yield from self.stamp_format()
+                yield from self._swap(_FORMAT_ITEM, FIRST_FORMAT, FORMAT)
+                if not self._is_founder:  # else the store is newer than this program
+                    yield Pause(LEASE)
+            yield from self._swap(_DEADLINES_ITEM + name, None, "yes")
 
     def _swap(self, name: str, old: str | None, new: str) -> Steps[None]:
         """Whatever the reply, the catalog read afterwards tells what stands."""

@@ -12,8 +12,9 @@ from cassorm.store.requests import Key, Row
 
 NO_BIRTH = bytes(8)
 
-_FORM = 1
+_FORM, _FORM_WITH_DEADLINE = 1, 2
 _HEAD = struct.Struct(">B8sQQ")  # form, birth, tick, horizon
+_DEADLINE = struct.Struct(">q")  # follows the head, in the second form
 _TOKEN = struct.Struct(">12sQ")  # writer (its id, and the number of its commit), tick
 _NO_META = _HEAD.pack(_FORM, NO_BIRTH, 0, 0)
 
@@ -34,23 +35,30 @@ class Meta(Struct, gc=False):
     tick: int
     horizon: int = 0
     tokens: bytes = b""
+    deadline: int = 0
 
     @staticmethod
     def of(row: Row) -> Meta:
         cell = row.meta or _NO_META  # Polygene writes none
-        if cell[0] != _FORM or len(cell) < _HEAD.size or (len(cell) - _HEAD.size) % _TOKEN.size:
+        deadline = deadline_in(cell)
+        head = _HEAD.size + _DEADLINE.size if deadline else _HEAD.size
+        if not (deadline or cell[0] == _FORM) or len(cell) < head or (len(cell) - head) % _TOKEN.size:
             raise _corrupt(row.key, "meta")
         _, birth, tick, horizon = _HEAD.unpack_from(cell)
-        return Meta(birth, tick, horizon, cell[_HEAD.size :])
+        return Meta(birth, tick, horizon, cell[head:], deadline)
 
     def pack(self) -> bytes:
+        if self.deadline:
+            head = _HEAD.pack(_FORM_WITH_DEADLINE, self.birth, self.tick, self.horizon)
+            return head + _DEADLINE.pack(self.deadline) + self.tokens
         return _HEAD.pack(_FORM, self.birth, self.tick, self.horizon) + self.tokens
 
     def advanced(self, now: int, writer: bytes | None) -> Meta:
         # Two apart, so that the marks of a change fit between the truths before and after it.
-        tick = max(self.tick + 2, now)
+        # A row with a deadline has marks of two ranks.
+        tick = max(self.tick + 2 + bool(self.deadline), now)
         if writer is None:
-            return Meta(self.birth, tick, self.horizon, self.tokens)
+            return Meta(self.birth, tick, self.horizon, self.tokens, self.deadline)
         kept = [token for token in _TOKEN.iter_unpack(self.tokens) if token[0][:8] != writer[:8]]
         kept.append((writer, tick))
         horizon = self.horizon
@@ -58,7 +66,9 @@ class Meta(Struct, gc=False):
             len(kept) > _TOKENS_ALWAYS_KEPT and kept[0][1] < tick - _TOKEN_LIFE
         ):
             horizon = kept.pop(0)[1]
-        return Meta(self.birth, tick, horizon, b"".join([_TOKEN.pack(*token) for token in kept]))
+        return Meta(
+            self.birth, tick, horizon, b"".join([_TOKEN.pack(*token) for token in kept]), self.deadline
+        )
 
     def includes(self, writer: bytes, tried: Meta) -> bool | None:
         """Whether the writer's try at `tried` is in this row's past; None if that cannot be told."""
@@ -67,6 +77,13 @@ class Meta(Struct, gc=False):
         if (writer, tried.tick) in _TOKEN.iter_unpack(self.tokens):
             return True
         return False if self.horizon < tried.tick else None
+
+
+def deadline_in(meta: bytes | None) -> int:
+    if not meta or meta[0] != _FORM_WITH_DEADLINE or len(meta) < _HEAD.size + _DEADLINE.size:
+        return 0
+    deadline: int = _DEADLINE.unpack_from(meta, _HEAD.size)[0]
+    return deadline
 
 
 def birth_of(row: Row) -> bytes:

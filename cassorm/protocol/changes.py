@@ -9,6 +9,7 @@ from msgspec import structs
 from cassorm.exc import Conflict, CorruptData, NotUnique
 from cassorm.protocol.cells import Meta, edition_of
 from cassorm.protocol.client import Client
+from cassorm.protocol.deadlines import deadline_of, has_run_out, with_deadline
 from cassorm.protocol.entries import EntryChanges
 from cassorm.protocol.layout import Layout
 from cassorm.protocol.upgrades import as_draft, as_stored
@@ -24,7 +25,7 @@ class Change:
     quorum; if not, the row is read first. After the commit it says the same of `new`.
     """
 
-    __slots__ = ("built", "draft", "entries", "fresh", "key", "layout", "new", "old", "trusted")
+    __slots__ = ("built", "draft", "entries", "fresh", "key", "layout", "new", "obstacle", "old", "trusted")
 
     new: Row | None
     entries: EntryChanges
@@ -34,13 +35,15 @@ class Change:
         self.key, self.old, self.draft, self.layout = key, old, draft, layout
         self.trusted = True
         self.fresh = False  # the id was generated here and never tried, so nobody else can be using it
+        self.obstacle: Row | None = None  # the holder of the id or value, once that has refused the change
 
     def plan(self, client: Client, writer: bytes | None = None) -> None:
         old, draft, now = self.old, self.draft, client.microseconds()
         # Each attempt to insert has a birth of its own, so that no entry or writer of another matches it.
         meta = Meta(client.rng.randbytes(8), now) if old is None else Meta.of(old).advanced(now, writer)
+        meta.deadline = deadline_of(draft)
         self.new = draft and structs.replace(draft, version=self._next_version(), meta=meta.pack())
-        self.entries = EntryChanges(self.layout, old, self.new, meta.tick)
+        self.entries = EntryChanges(self.layout, old, self.new, meta.tick, now)
         # As of before the commit point: old code may change the row between that and the end of a build.
         self.built = client.catalog.built(self.layout.type_name)
 
@@ -56,6 +59,9 @@ class Change:
                 f"The row {self.key!r} has the version {self.old.version!r}, which is not a number. "
                 "Nothing was stored. Correct the cell."
             ) from None
+
+    def check_alive(self, now: int) -> None:
+        """Call just before the commit point."""
 
     def rebase(self, current: Row | None) -> None:
         """Go on from the row's present state, or raise if the change no longer holds."""
@@ -84,6 +90,15 @@ class EntityChange(Change):
         draft = stored if draft is old else draft and as_draft(draft)
         self.key, self.old, self.draft, self.layout = key, stored, draft, layout
         self.fresh, self.guarded, self.trusted = fresh, guarded, trusted
+        self.obstacle = None
+
+    def check_alive(self, now: int) -> None:
+        if self.old is not None and has_run_out(self.old, now):
+            raise Conflict(
+                f"{self.old.type} {self.key!r} reached the end of its ttl after it was read. "
+                "Nothing was stored. Run the transaction again.",
+                [self.old.key],
+            )
 
     def rebase(self, current: Row | None) -> None:
         if self.old is None:
@@ -97,13 +112,18 @@ class EntityChange(Change):
 
 
 class ClaimChange(Change):
-    """A claim passes from `giver` to `taker`; None is nobody. A swap of values is two of these."""
+    """A claim passes from `giver` to `taker`; None is nobody. A swap of values is two of these.
 
-    __slots__ = ("giver", "name", "taker")
+    A claim has the `deadline` of its taker.
+    """
 
-    def __init__(self, key: bytes, name: str, giver: str | None = None, taker: str | None = None) -> None:
+    __slots__ = ("deadline", "giver", "name", "taker")
+
+    def __init__(
+        self, key: bytes, name: str, giver: str | None = None, taker: str | None = None, deadline: int = 0
+    ) -> None:
         super().__init__(key, None, None)
-        self.name, self.giver, self.taker = name, giver, taker
+        self.name, self.giver, self.taker, self.deadline = name, giver, taker, deadline
 
     def assume_free(self) -> ClaimChange:
         """Most new values are free, so only a claim that is given up is read first."""
@@ -115,7 +135,9 @@ class ClaimChange(Change):
         owner = current.owner if current else None
         self.old = current
         if owner in (None, self.giver, self.taker):
-            self.draft = None if self.taker is None else Row(self.key, owner=self.taker)
+            self.draft = (
+                None if self.taker is None else with_deadline(Row(self.key, owner=self.taker), self.deadline)
+            )
         elif self.taker is None:
             self.draft = current  # a release deletes only a claim that is one's own
         else:
@@ -128,7 +150,7 @@ def claims_for(changes: Iterable[EntityChange]) -> list[ClaimChange]:
     for change in changes:
         for constraint in change.layout.constraints:
             before, after = constraint.claim_of(change.old), constraint.claim_of(change.draft)
-            if before == after:
+            if before == after and deadline_of(change.old) == deadline_of(change.draft):
                 continue
             assert isinstance(change.key, str)
             if before is not None:
@@ -142,7 +164,7 @@ def claims_for(changes: Iterable[EntityChange]) -> list[ClaimChange]:
                         constraint.name,
                         claim.taker,
                     )
-                claim.taker = change.key
+                claim.taker, claim.deadline = change.key, deadline_of(change.draft)
     return [claim.assume_free() for claim in claims.values()]
 
 
@@ -180,7 +202,7 @@ def rebase_all(changes: Iterable[Change], current: dict[Key, Row]) -> None:
         try:
             change.rebase(current.get(change.key))
         except NotUnique as error:
-            taken = taken or error
+            taken, change.obstacle = taken or error, current.get(change.key)
         change.trusted = True
     if taken:
         raise taken

@@ -7,13 +7,12 @@ from collections.abc import Callable, Collection, Sequence
 
 from cassorm.exc import CommitUnknown, CorruptData
 from cassorm.protocol.cells import base_of
-from cassorm.protocol.changes import Change, EntityChange, value_taken
-from cassorm.protocol.client import WAVE_SIZE, Client
+from cassorm.protocol.changes import Change, EntityChange
+from cassorm.protocol.client import Client
+from cassorm.protocol.deadlines import deadline_of
 from cassorm.protocol.layout import ConstraintLayout
-from cassorm.protocol.reader import Reader
 from cassorm.protocol.settle import Contender, new_age, read_rows
 from cassorm.protocol.steps import Steps
-from cassorm.protocol.succession import replaces_constraint
 from cassorm.protocol.transaction import transact
 from cassorm.store.requests import Key, Row
 
@@ -48,17 +47,13 @@ def release_if_stale(
 def clear_the_way(client: Client, changes: Sequence[EntityChange]) -> Steps[None]:
     """Until a constraint is built, a claim on one of its values proves nothing, and must block nobody."""
     wanted: dict[Key, ConstraintLayout] = {}
-    replacing: dict[bytes, ConstraintLayout] = {}
     for change in changes:
         for constraint in change.layout.constraints:
             if constraint.id not in client.catalog.built(change.layout.type_name):
                 key = constraint.claim_of(change.draft)
-                if key is not None and key != constraint.claim_of(change.old):
+                retimed = deadline_of(change.draft) != deadline_of(change.old)
+                if key is not None and (retimed or key != constraint.claim_of(change.old)):
                     wanted[key] = constraint
-                    if constraint.sharers and replaces_constraint(
-                        client.catalog.types[change.layout.type_name]
-                    ):
-                        replacing[constraint.id] = constraint
 
     def holds(owner: Row, key: bytes) -> bool:
         try:
@@ -69,22 +64,3 @@ def clear_the_way(client: Client, changes: Sequence[EntityChange]) -> Steps[None
     if wanted:
         with contextlib.suppress(CommitUnknown):  # the commit itself will settle what is in doubt
             yield from release_if_stale(client, wanted, holds)
-    for constraint in replacing.values():
-        yield from _refuse_unclaimed(client, constraint, wanted, {change.key for change in changes})
-
-
-def _refuse_unclaimed(
-    client: Client, constraint: ConstraintLayout, wanted: Collection[Key], changed: Collection[Key]
-) -> Steps[None]:
-    """A step has altered the values, and the older rows have no claims on them yet. They are unique still."""
-
-    def has_one(row: Row) -> bool:
-        with contextlib.suppress(CorruptData):
-            return row.key not in changed and constraint.claim_of(row) in wanted
-        return False
-
-    for name in constraint.sharers() if constraint.sharers else ():
-        scan = Reader(client).scan([name], has_one)
-        while not scan.done:
-            for row in (yield from scan.next(WAVE_SIZE)):
-                raise value_taken(constraint.name, row.key)

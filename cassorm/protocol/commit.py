@@ -8,11 +8,14 @@ from cassorm.exc import NotUnique
 from cassorm.protocol.changes import Change, ClaimChange, EntityChange, claims_for, rebase_all
 from cassorm.protocol.claims import clear_the_way
 from cassorm.protocol.client import Client
+from cassorm.protocol.deadlines import deadline_of, lengthens, with_deadline
 from cassorm.protocol.layout import Layout
 from cassorm.protocol.one_row import insert_fresh, swap
+from cassorm.protocol.reaping import clear_obstacles
 from cassorm.protocol.settle import Contender, new_age, read_rows
 from cassorm.protocol.steps import Steps
 from cassorm.protocol.transaction import Validate, transact
+from cassorm.protocol.unclaimed import refuse_unclaimed
 
 
 def admit(client: Client, entities: Sequence[EntityChange]) -> Steps[list[Layout]]:
@@ -24,6 +27,16 @@ def admit(client: Client, entities: Sequence[EntityChange]) -> Steps[list[Layout
         change.layout = layouts[change.layout]
     yield from catalog.admit(layouts.values())
     return list(layouts.values())
+
+
+def fix_deadlines(client: Client, entities: Sequence[EntityChange]) -> Steps[None]:
+    """Ready the store for the drafts that have deadlines, and then count their lives from now."""
+    if mortal := [(change, draft) for change in entities if (draft := change.draft) and deadline_of(draft)]:
+        yield from client.catalog.allow_deadlines({change.layout.type_name for change, _ in mortal})
+        now = client.microseconds()
+        for change, draft in mortal:
+            if (life := -deadline_of(draft)) > 0:
+                change.draft = with_deadline(draft, now + life)
 
 
 def commit(
@@ -42,6 +55,7 @@ def commit(
     how many seconds they wait for it.
     """
     contender = Contender(new_age(client) if age is None else age)
+    yield from fix_deadlines(client, entities)
     changes: list[Change] = [*entities, *claims_for(entities), *claims]
     if not changes:
         if validate:
@@ -49,18 +63,18 @@ def commit(
         return
     layouts = yield from admit(client, entities)
     yield from clear_the_way(client, entities)
+    yield from refuse_unclaimed(client, entities, layouts)
+    backoff = None
     try:
-        if doubted := [change for change in changes if not change.trusted]:
-            rebase_all(doubted, (yield from read_rows(client, [change.key for change in doubted], contender)))
-        only = changes[0]
-        if len(changes) == 1 and entities and not validate and only.draft is not None:
-            if only.old is not None:
-                return (yield from swap(client, only, contender))
-            if only.fresh:
-                return (yield from insert_fresh(client, [only]))
-        # A lone delete, or an insert under a chosen id, comes here too: after a lost reply an absent row
-        # could not tell what happened, but a commit record can.
-        yield from transact(client, changes, layouts, contender, validate, hold)
+        while True:
+            try:
+                return (yield from _store(client, changes, layouts, contender, validate, hold))
+            except NotUnique as error:
+                if not (yield from clear_obstacles(client, changes, contender.age)):
+                    raise
+                if backoff is not None:
+                    yield from backoff.wait(f"the former holder of {error.constraint} stayed busy")
+                backoff = backoff or client.backoff()
     except NotUnique:
         # The commit that took the value may be one that made this transaction's reads stale, after they
         # were checked or before they would be. That is a conflict: run again, it may want another value.
@@ -69,3 +83,25 @@ def commit(
         if validate:
             yield from validate(contender)
         raise
+
+
+def _store(
+    client: Client,
+    changes: Sequence[Change],
+    layouts: Sequence[Layout],
+    contender: Contender,
+    validate: Validate | None,
+    hold: float | None,
+) -> Steps[None]:
+    if doubted := [change for change in changes if not change.trusted]:
+        rebase_all(doubted, (yield from read_rows(client, [change.key for change in doubted], contender)))
+    only = changes[0]
+    if len(changes) == 1 and isinstance(only, EntityChange) and not validate and only.draft is not None:
+        # A swap could land after the deadline that it puts off. An intent makes readers wait for the outcome.
+        if only.old is not None and not lengthens(only.old, only.draft):
+            return (yield from swap(client, only, contender))
+        if only.fresh:
+            return (yield from insert_fresh(client, [only]))
+    # A lone delete, or an insert under a chosen id, comes here too: after a lost reply an absent row
+    # could not tell what happened, but a commit record can.
+    yield from transact(client, changes, layouts, contender, validate, hold)

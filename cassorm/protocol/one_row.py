@@ -10,6 +10,7 @@ from cassorm.exc import CassormError, CommitUnknown
 from cassorm.protocol.cells import Meta, base_of
 from cassorm.protocol.changes import Change
 from cassorm.protocol.client import Client
+from cassorm.protocol.deadlines import deadline_of, ttl_until
 from cassorm.protocol.departures import row_traces
 from cassorm.protocol.late import vouch_for_insert
 from cassorm.protocol.settle import Contender, read_rows
@@ -54,7 +55,9 @@ def insert_fresh(client: Client, changes: Sequence[Change]) -> Steps[None]:
         change.plan(client)
         marks += change.entries.marks()
     layouts = list(dict.fromkeys([change.layout for change in changes]))
-    put = Write([PutRow(change.new, FIRST_WRITE) for change in changes if change.new])
+    now = client.microseconds()
+    rows = [change.new for change in changes if change.new]
+    put = Write([PutRow(row, FIRST_WRITE, ttl_until(deadline_of(row), now)) for row in rows])
 
     def store() -> Steps[bool]:
         yield from client.catalog.admit(layouts)
@@ -114,7 +117,8 @@ def _swap_once(client: Client, change: Change, contender: Contender, writer: byt
     try:
         while True:
             yield from client.catalog.admit((change.layout,))
-            (reply,) = yield (SwapRow(new, old.version, old.meta),)
+            change.check_alive(now := client.microseconds())
+            (reply,) = yield (SwapRow(new, old.version, old.meta, ttl_until(deadline_of(new), now)),)
             if reply is True:
                 return True
             if isinstance(reply, Exception) and not isinstance(reply, NoReply):
@@ -152,8 +156,9 @@ def _fence(client: Client, change: Change, contender: Contender, writer: bytes) 
         current = (yield from read_rows(client, [change.key], contender)).get(change.key)
         if current is None or base_of(current) != base_of(change.old):
             return _was_stored(change, current, writer)
-        meta = Meta.of(current).advanced(client.microseconds(), None).pack()
-        (reply,) = yield (SwapRow(structs.replace(current, meta=meta), current.version, current.meta),)
+        now = client.microseconds()
+        moved = structs.replace(current, meta=Meta.of(current).advanced(now, None).pack())
+        (reply,) = yield (SwapRow(moved, current.version, current.meta, ttl_until(deadline_of(moved), now)),)
         if reply is not True:
             yield from backoff.wait(reply or f"{_subject(change)} stayed busy")
 

@@ -11,12 +11,13 @@ from cassorm.exc import Conflict
 from cassorm.protocol.catalog import LEASE
 from cassorm.protocol.cells import Meta, birth_of, packed_tick_of, unpack_row
 from cassorm.protocol.client import Client
-from cassorm.protocol.entries import STATE_HEAD, SURE, truth_about, written_at
+from cassorm.protocol.deadlines import has_run_out
+from cassorm.protocol.entries import LENGTHENING, STATE_HEAD, SURE, living_entries, truth_about, written_at
 from cassorm.protocol.layout import KEYS_END, IndexLayout, Place, birth_in, id_in
 from cassorm.protocol.settle import Contender, read_rows
 from cassorm.protocol.slices import read_slices
 from cassorm.protocol.steps import Steps
-from cassorm.store.requests import Mutation, Row, Slice
+from cassorm.store.requests import DeleteEntry, Mutation, Row, Slice
 
 _SURE = SURE[0]
 
@@ -44,7 +45,10 @@ class Hit(Struct, gc=False):
 class Walk:
     """An entity is given once for each entry that it has in the range, and again if it moves ahead."""
 
-    def __init__(self, client: Client, span: IndexRange, contender: Contender | None) -> None:
+    def __init__(
+        self, client: Client, span: IndexRange, contender: Contender | None, now: int | None = None
+    ) -> None:
+        self._now = now or client.microseconds()
         self._client, self._span, self._contender = client, span, contender
         self._started = client.monotonic()
         self._indexes = {
@@ -70,7 +74,7 @@ class Walk:
         """
         yield from self._fill(limit)
         yield from self._check_still_built()
-        entries = self._pool[:limit]
+        entries = living_entries(self._pool[:limit], self._now)
         del self._pool[:limit]
         hits = []
         unread = []
@@ -110,6 +114,10 @@ class Walk:
             # Another birth is that of a deleted entity, or of an insert on its way.
             if row is None or birth_of(row) != birth_in(hit.key):
                 false.add(id(hit))
+                if state.startswith(LENGTHENING):
+                    truths.append(DeleteEntry(hit.partition, hit.key, written_at(state)))
+            elif has_run_out(row, self._now):
+                false.add(id(hit))
             elif state[0] != _SURE or state[1:STATE_HEAD] != packed_tick_of(row):
                 index, place = self._indexes[hit.partition], (hit.partition, hit.key)
                 if (index.id, hit.id) not in known:
@@ -118,7 +126,7 @@ class Walk:
                 if not has_entry:
                     false.add(id(hit))
                 if state[0] != _SURE and Meta.of(row).tick > written_at(state):
-                    truths.append(truth_about(index, place, row, has_entry))
+                    truths.append(truth_about(index, place, row, has_entry, self._now))
         self._client.write_later(truths)
         return false
 

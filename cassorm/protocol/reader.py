@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from cassorm.protocol.client import Client
+from cassorm.protocol.deadlines import has_run_out, living
 from cassorm.protocol.ranges import IndexRange, Walk
 from cassorm.protocol.settle import Contender, read_rows, settle
 from cassorm.protocol.steps import Steps
@@ -12,26 +13,36 @@ from cassorm.store.requests import Key, Row, Scan
 
 
 class Reader:
-    """Gives committed states only. With a `contender`, it settles undecided intents as a writer would."""
+    """Gives committed states only. With a `contender`, it settles undecided intents as a writer would.
 
-    def __init__(self, client: Client, contender: Contender | None = None) -> None:
+    It leaves out what has run out by `instant`, or else by the start of each read, walk or scan.
+    """
+
+    def __init__(
+        self, client: Client, contender: Contender | None = None, instant: int | None = None
+    ) -> None:
         self.client = client
-        self._contender = contender
+        self._contender, self._instant = contender, instant
+
+    @property
+    def now(self) -> int:
+        return self._instant or self.client.microseconds()
 
     def rows(self, keys: Sequence[Key]) -> Steps[dict[Key, Row]]:
         if not self.client.catalog.loaded:
             yield from self.client.catalog.load()
-        return (yield from read_rows(self.client, keys, self._contender))
+        now = self.now
+        return living((yield from read_rows(self.client, keys, self._contender)), now)
 
     def walk(self, span: IndexRange) -> Walk:
         """The indexes must be built, by a catalog within its lease."""
-        return Walk(self.client, span, self._contender)
+        return Walk(self.client, span, self._contender, self.now)
 
     def scan(
         self, type_names: Sequence[str], keep: Callable[[Row], object] | None, parts: int = 1
     ) -> TypeScan:
         """The rows of these types that `keep` accepts, in no order, reading `parts` ranges side by side."""
-        return TypeScan(self.client, type_names, keep, parts, self._contender)
+        return TypeScan(self.client, type_names, keep, parts, self._contender, self.now)
 
     def stretch(
         self, type_name: str, first: int, last: int, about: int
@@ -41,7 +52,7 @@ class Reader:
         That is `last`, or an earlier one if there are `about` so many rows before it.
         """
         found: list[tuple[int, Row]] = []
-        cursor = None
+        cursor, now = None, self.now
         while True:
             page, cursor = yield from self.client.ask(Scan(type_name, about, cursor, span=(first, last)))
             found += page
@@ -54,7 +65,7 @@ class Reader:
         if any(row.intent is not None or row.version is None for _, row in found):
             states = yield from settle(self.client, [row for _, row in found], self._contender)
             found = [(position, states[row.key]) for position, row in found if row.key in states]
-        return [each for each in found if each[1].type == type_name], last
+        return [each for each in found if each[1].type == type_name and not has_run_out(each[1], now)], last
 
 
 class TypeScan:
@@ -68,7 +79,9 @@ class TypeScan:
         keep: Callable[[Row], object] | None,
         parts: int,
         contender: Contender | None,
+        now: int | None = None,
     ) -> None:
+        self._now = now or client.microseconds()
         self._client, self._keep, self._parts, self._contender = client, keep, parts, contender
         self._cursors: dict[tuple[str, int], bytes | None] = {
             (name, part): None for name in type_names for part in range(parts)
@@ -90,6 +103,7 @@ class TypeScan:
             if any(row.intent is not None or row.version is None for row in rows):
                 states = yield from settle(self._client, rows, self._contender)
                 rows = [row for row in states.values() if row.type == scan.type]
+            rows = [row for row in rows if not has_run_out(row, self._now)]
             found += rows if self._keep is None else filter(self._keep, rows)
             if cursor is None:
                 del self._cursors[scan.type, scan.part]

@@ -73,7 +73,7 @@ class RecordingReader(Reader):
         present = [key for key in only_read if self._editions[key] is not None]
 
         def validate(contender: Contender) -> Steps[None]:
-            reader = Reader(self.client, contender)
+            reader = Reader(self.client, contender, self.client.microseconds())
             contender.validating = True
             try:
                 if self._searches or len(absent) > 1:

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from cassorm.protocol.cells import Intent, base_of
+from cassorm.protocol.cells import Intent, base_of, deadline_in
 from cassorm.protocol.client import WAVE_SIZE, Client
+from cassorm.protocol.deadlines import deadline_of, ttl_until
 from cassorm.protocol.steps import Steps, chunks, gather
 from cassorm.store.requests import (
     Decide,
@@ -53,13 +54,15 @@ def new_age(client: Client) -> int:
     return client.microseconds() << 10 | client.rng.getrandbits(10)
 
 
-def stamped(key: Key, state: Row | None, intent_time: int) -> Mutation:
+def stamped(key: Key, state: Row | None, intent_time: int, now: int) -> Mutation:
     """Replace an intent by a state.
 
     At exactly the intent's write time this is ordered with the row's conditional writes: the intent's
     tombstone wins the tie, and the next ballot is greater. So it may be done late, twice, and by anyone.
     """
-    return DeleteRow(key, intent_time) if state is None else PutRow(state, intent_time)
+    if state is None:
+        return DeleteRow(key, intent_time)
+    return PutRow(state, intent_time, ttl_until(deadline_of(state), now))
 
 
 def read_rows(
@@ -85,6 +88,7 @@ def settle(client: Client, rows: Iterable[Row], contender: Contender | None = No
     # An expired record's tombstone can hide a new abort from reads, so the answers of `decide` are kept.
     decided: dict[bytes, bool] = {}
     backoff = client.backoff()
+    waiter, own = contender, contender and contender.transaction
     while seen:
         # Replicas answer at different moments, so one read can pair an intent with an older state. A read
         # that starts after the intent was seen cannot.
@@ -101,12 +105,22 @@ def settle(client: Client, rows: Iterable[Row], contender: Contender | None = No
                 continue
             intent = intents[key]
             state = intent.present(row)
-            spent = base_of(state) != (intent.version, intent.meta)
+            deadline = deadline_in(intent.meta)
+            # The store may drop a row that has run out from under an intent, which it keeps.
+            spent = base_of(state) != (intent.version, intent.meta) and not (deadline and state is None)
             if spent or intent.transaction in outcomes:
                 if not spent and outcomes[intent.transaction]:
                     state = intent.intended(key)
                 assert row.intent_time is not None
-                writes.append(stamped(key, state, row.intent_time))
+                writes.append(stamped(key, state, row.intent_time, client.microseconds()))
+            elif 0 < deadline <= client.microseconds() and intent.transaction != own:
+                # The commit may have found the row alive. Nobody calls it gone until that is decided.
+                waiter = waiter or Contender(new_age(client))
+                if waiter.may_abort(client, intent):
+                    overdue[intent.transaction] = None
+                else:
+                    blocked = True
+                continue
             elif contender is None:
                 if intent.expires + _ABANDONED < client.microseconds():
                     client.defer(read_rows(client, [key], Contender(0)))

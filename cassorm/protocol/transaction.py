@@ -9,6 +9,7 @@ from cassorm.exc import CassormError, Conflict, Unavailable
 from cassorm.protocol.cells import Intent, base_of, pack_row
 from cassorm.protocol.changes import Change, ClaimChange, rebase_all
 from cassorm.protocol.client import WAVE_SIZE, Client
+from cassorm.protocol.deadlines import deadline_of, living
 from cassorm.protocol.departures import row_traces
 from cassorm.protocol.layout import Layout
 from cassorm.protocol.one_row import resolving, truths_of, unknown
@@ -78,12 +79,16 @@ class Attempt:
         self._retractions: list[Mutation] = []
 
     def commit(self, layouts: Sequence[Layout], validate: Validate | None) -> Steps[None]:
-        self._validates = validate is not None
+        # To find a row alive is to check a read.
+        mortal = [change for change in self._changes if deadline_of(change.old)]
+        self._validates = validate is not None or bool(mortal)
         try:
             yield from self.intend()
             if validate:
                 yield from validate(self._contender)
             yield from self._client.catalog.admit(layouts)
+            for change in mortal:
+                change.check_alive(self._client.microseconds())
         except (CassormError, _StartAgain) as error:
             yield from self.withdraw(now=not isinstance(error, Unavailable))
             raise
@@ -137,6 +142,8 @@ class Attempt:
             ).pack()
             # An insert sets the type too, so that a scan of the type meets its intent.
             type_name = change.new.type if change.new and change.old is None else None
+            if change.old and deadline_of(change.old):  # and this one may outlast the row under it
+                type_name = change.old.type
             if change.fresh and isinstance(change.key, str):
                 change.fresh = False
                 self._plain.add(change.key)
@@ -218,8 +225,9 @@ class Attempt:
             found |= {
                 key: row.intent_time for key, row in rows.items() if row.intent_time and self._owns(row)
             }
+        now = self._client.microseconds()
         return [
-            stamped(key, change.new if committed else change.old, found[key])
+            stamped(key, change.new if committed else change.old, found[key], now)
             for key, change in self._held.items()
             if key in found
         ]
@@ -285,7 +293,7 @@ def reserve(client: Client, keys: Sequence[Key], age: int) -> Steps[Attempt | No
     This is an attempt that never commits; `withdraw` ends it. It promises nothing, and so breaks nothing.
     """
     contender = Contender(age)
-    rows = yield from read_rows(client, keys, contender)
+    rows = living((yield from read_rows(client, keys, contender)), client.microseconds())
     attempt = Attempt(client, [Change(key, row, row) for key, row in rows.items()], contender, None)
     try:
         yield from attempt.intend()

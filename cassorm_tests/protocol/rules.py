@@ -95,5 +95,5 @@ def insert_chosen_ids_by_one_conditional_write(monkeypatch):
                     return
                 raise id_taken(change.layout, row)
 
-    rewritten(commit_module.commit, "if only.fresh:", "if True:")(monkeypatch)
+    rewritten(commit_module._store, "if only.fresh:", "if only.old is None:")(monkeypatch)
     monkeypatch.setattr(commit_module, "insert_fresh", insert)

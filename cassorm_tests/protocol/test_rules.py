@@ -8,11 +8,10 @@ import warnings
 
 import pytest
 
-from cassorm.protocol import one_row
+from cassorm.protocol import commit, one_row
 from cassorm.protocol.cells import Intent, Meta
 from cassorm.protocol.changes import Change, EntityChange
 from cassorm.protocol.client import Client
-from cassorm.protocol.commit import commit
 from cassorm.protocol.entries import EntryChanges
 from cassorm.protocol.serializable import RecordingReader
 from cassorm.protocol.settle import settle, stamped
@@ -153,13 +152,13 @@ RULES = {
         15,
     ),
     "an intent is replaced at exactly its write time": (
-        rewritten(stamped, "PutRow(state, intent_time)", "PutRow(state, intent_time + 1)"),
+        rewritten(stamped, "PutRow(state, intent_time,", "PutRow(state, intent_time + 1,"),
         scenarios.transfers,
         Faults(server_skew=1),
         1,
     ),
     "a row whose intent may not be applied is read again": (
-        rewritten(commit, "if not change.trusted]", "if not change.trusted and change.old is None]"),
+        rewritten(commit._store, "if not change.trusted]", "if not change.trusted and change.old is None]"),
         scenarios.transfers,
         PARTIAL,
         908,
@@ -207,7 +206,7 @@ RULES = {
         67,
     ),
     "validation does not look under others' intents": (
-        rewritten(RecordingReader.validation, "Reader(self.client, contender)", "Reader(self.client)"),
+        rewritten(RecordingReader.validation, "Reader(self.client, contender,", "Reader(self.client, None,"),
         scenarios.serializable,
         HEALTHY,
         55,

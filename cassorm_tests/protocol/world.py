@@ -47,7 +47,9 @@ def starting_point(indexes, keys):
             process.skew = 86400.0 * (row.key == "a")
             if row.key == "c":
                 old = structs.replace(row, version="7")
-                truths = [truth_about(index, at, old, True) for index in indexes for at in index.places(old)]
+                truths = [
+                    truth_about(index, at, old, True, 0) for index in indexes for at in index.places(old)
+                ]
                 yield from client.write([PutRow(old, client.microseconds()), *truths])
             else:
                 yield from commit(client, [EntityChange(layout, row.key, None, row)])
@@ -96,7 +98,7 @@ class World:
                 for row in (yield from scan.next(100)):
                     yield from commit(client, [change := EntityChange(layout, row.key, row, row)])
                     yield from client.write(
-                        [truth_about(index, at, change.new, True) for at in index.places(row)]
+                        [truth_about(index, at, change.new, True, 0) for at in index.places(row)]
                     )
 
         def until_done(steps, *arguments):
