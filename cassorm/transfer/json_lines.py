@@ -69,9 +69,8 @@ class JsonLines:
                     raise BadFile([Fault("It is too long for one entity. Give each a line.", line)])
                 if content := content.lstrip("\ufeff").strip():  # joined files each bring their mark
                     if content == "{" or content.startswith("["):
-                        raise BadFile(
-                            [Fault("JSON Lines has one object a line. Convert it with jq -c.", line)]
-                        )
+                        jq = "jq -c ." if content == "{" else "jq -c '.[]'"
+                        raise BadFile([Fault(f"JSON Lines has one object a line. Use `{jq}` on it.", line)])
                     try:
                         yield self._record(line, parse_json(content))
                     except Mistake as mistake:

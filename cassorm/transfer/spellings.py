@@ -48,7 +48,8 @@ def numbers_in(text: str) -> dict[str, Decimal]:
             grouped = whole.replace(" ", group).replace("'", group)
             with contextlib.suppress(NumberFormatError, ArithmeticError):
                 if group in grouped:
-                    if grouped != whole and group in whole:
+                    # Babel is slow to refuse 12.5 as thousands, and most fractions are of that kind.
+                    if (grouped != whole and group in whole) or grouped[-4:-3] != group:
                         continue
                     whole = str(parse_decimal(grouped, locale, strict=True))
                 found[name] = Decimal(f"{whole}.{fraction}" if marked else whole)

@@ -198,7 +198,8 @@ def test_export_does_not_pass_over_a_type_that_the_models_lack(local):
     [
         ('{"$type":"Club","name":"B"', "line 2: This is not JSON"),
         ("7", "line 2: 7 is not a JSON object"),
-        ('[{"name":"B"}]', "one object a line"),
+        ('[{"name":"B"}]', "one object a line. Use `jq -c '.[]'`"),
+        ("{", "one object a line. Use `jq -c .`"),
         ('{"name":"B"}', "Name its class with --type"),
         ('{"$type":"Clbu"}', "None of the models"),
         ('{"$type":[]}', "not the name of a class"),
