@@ -12,7 +12,7 @@ import msgspec
 from cassorm.model.attributes import Attribute, Property, Relationship
 from cassorm.model.lineage import Lineage, lineage_of
 from cassorm.model.old_row import STEPS_DONE
-from cassorm.protocol.layout import DEFAULT_SHARDS, ID_BYTES, ConstraintLayout, IndexLayout, digest
+from cassorm.protocol.layout import DEFAULT_SHARDS, ID_BYTES, ConstraintLayout, IndexLayout, Layout, digest
 from cassorm.protocol.upgrades import UpgradeLayout, step_id
 from cassorm.store.requests import Row
 from cassorm.values import NULL_KEY, order_key
@@ -109,8 +109,8 @@ def unique_spec(mapper: Mapper, declared: DeclaredUnique) -> UniqueSpec:
         keys = [order_key(read(row)) for read in readers]
         return None if NULL_KEY in keys else b"".join(keys)
 
-    def sharers() -> list[str]:
-        return [name for member in home.family.values() for name in member.stored_as]
+    def sharers() -> list[Layout]:
+        return [member.layout for member in home.family.values()]
 
     id = _identify("unique", lineage_of(home).first_type, mapper.lineage, columns)
     altered = _last_alteration(mapper, declared.columns) > 0
@@ -132,12 +132,12 @@ def upgrade_layout(mapper: Mapper) -> UpgradeLayout | None:
         if name in columns and _last_alteration(mapper, columns[name]) > done:
             return True
         field = name.removeprefix("ix_") if name.startswith("ix_") else name.rpartition(".")[2]
-        key = lineage.fate(field, done)
-        if key is None or key not in names:
-            return key is None
-        own = (names[key],)
         successors = mapper.indexes if name.startswith("ix_") else mapper.constraints
-        return any(spec.columns == own for spec in successors) and _last_alteration(mapper, own) > done
+        altered = {spec.columns for spec in successors if _last_alteration(mapper, spec.columns) > done}
+        # It may have been named before any of the renames that are done.
+        keys = {lineage.fate(field, since, done) for since in range(done + 1)}
+        fates = [lineage.fate(key, done) for key in keys if key is not None]
+        return any(key is None or (names.get(key),) in altered for key in fates)
 
     pasts = accumulate(each.token for each in lineage.steps)
     return UpgradeLayout(

@@ -65,9 +65,9 @@ class Lineage:
         key, count = self.origin(key)
         return [key, self.steps[count - 1].token] if count else key
 
-    def fate(self, key: str, done: int) -> str | None:
-        """The key that a field has after the steps beyond the first `done`. None if they remove it."""
-        for each in self.steps[done:]:
+    def fate(self, key: str, start: int, stop: int | None = None) -> str | None:
+        """The key that a field has after this slice of the steps. None if they remove it."""
+        for each in self.steps[start:stop]:
             if each.step.names and each.step.names[0] == key:
                 if each.step.kind == "remove":
                     return None

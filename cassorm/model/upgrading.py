@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from msgspec import DecodeError, json
 
 from cassorm.exc import CorruptData, InvalidValue
+from cassorm.limits import MAX_ENTITY_BYTES
 from cassorm.model.attributes import Property
 from cassorm.model.declare import UNSET
 from cassorm.model.lineage import TOKEN_LENGTH, Declared
@@ -92,6 +93,12 @@ class Upgrader:
                     "Make the step fit it, or correct it with the earlier release."
                 ) from error
         old._cells["props"] |= self.stamp
+        sizes = {key: len(text.encode()) for cells in old._cells.values() for key, text in cells.items()}
+        if sum(sizes.values()) > MAX_ENTITY_BYTES:
+            raise CorruptData(
+                f"{mapper.name}.{max(sizes, key=sizes.__getitem__)} of the entity {row.key!r} cannot be "
+                "upgraded: the steps take the row past 8 MiB. It is left as it is. Make the steps fit it."
+            )
         storeversion = row.storeversion if nones is None else _listing(frozenset(old._nones))
         row = upgraded(row, type=mapper.type_name, storeversion=storeversion, **old._cells)
         # Some values are decoded only when used, and by then the row might have been stored as upgraded.
