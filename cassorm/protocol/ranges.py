@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 from msgspec import Struct
@@ -156,7 +157,7 @@ class Walk:
                         del self._unfinished[partition]
                     else:
                         self._unfinished[partition] = entries[-1][0]
-            pool.sort(reverse=span.reverse)
+            pool.sort(key=itemgetter(0), reverse=span.reverse)
 
     def _beyond(self, last: bytes | None) -> tuple[bytes, bytes]:
         span = self._span

@@ -55,7 +55,7 @@ class Matches:
             few = where is TRUE and not search.order and (search.limit or WAVE_SIZE) < WAVE_SIZE
             members, keep = list(search.mapper.family.values()), None if own is TRUE else own.test
             scan = PresentScan(reader, members, forms, keep, 1 if few else _SCAN_PARTS)
-            scan.eager = search.batch is None and search.limit is None
+            scan.eager = bool(search.order) or (search.batch is None and search.limit is None)
             return ScanFeed(scan), all_of([part for part in where.parts() if part.related()])
         feed = route.path.open(reader, types)
         if not route.rivals:

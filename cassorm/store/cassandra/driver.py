@@ -282,6 +282,9 @@ class Nodes:
                     return node
         return self.any()
 
+    def are_several(self) -> bool:
+        return len(self._pools) > 1
+
     def home(self, key: bytes) -> int:
         """Equal for keys that have the same first replica."""
         if len(self._pools) > 1:

@@ -80,7 +80,7 @@ def _chunks(
 ) -> Iterator[list[bytes]]:
     """Keys with the same replica, in even chunks that take the nodes in turn, until the read fails."""
     groups: dict[int, list[bytes]] = {0: keys}
-    if len(keys) > FEW_KEYS:
+    if len(keys) > FEW_KEYS and context.nodes.are_several():
         groups = {}
         for key in keys:
             groups.setdefault(context.nodes.home(key), []).append(key)
