@@ -106,7 +106,7 @@ class ConstraintLayout:
     id: bytes
     name: str
     value: Callable[[Row], bytes | None]
-    sharers: Callable[[], Iterable[str]] | None = None  # its stored types, if a step has altered its values
+    sharers: Callable[[], list[Layout]] | None = None  # the types that have it, if a step alters its values
 
     def claim_key(self, value: bytes) -> bytes:
         return digest(self.id + value, _CLAIM_DIGEST) + self.id
