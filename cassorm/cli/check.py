@@ -14,6 +14,12 @@ if TYPE_CHECKING:
     from cassorm.model.mapper import Mapper
 
 _SHOWN = 10
+_CORRECT = "Correct the entities that are named."
+_REMEDIES = {
+    "unreadable row": _CORRECT,
+    "duplicate": _CORRECT,
+    "dangling reference": "Correct the references, or clear optional ones with `repair --clear-dangling`.",
+}
 
 
 @click.command()
@@ -29,10 +35,10 @@ def check(url: str, models: list[Mapper], as_json: bool) -> None:
 
     with opened(url) as engine, progress_bars() as progress:
         report = commands.check(engine, [mapper.cls for mapper in models], progress=progress)
-    conclude(report, as_json, "Run `cassorm repair`.")
+    conclude(report, as_json)
 
 
-def conclude(report: Report, as_json: bool, remedy: str) -> None:
+def conclude(report: Report, as_json: bool) -> None:
     """Print a report, and exit with its status."""
     from cassorm.maintenance.findings import FAULTS
 
@@ -50,7 +56,7 @@ def conclude(report: Report, as_json: bool, remedy: str) -> None:
             f"{report.examined.get(name, 0):,} {name}" for name in ("entities", "entries", "claims")
         )
         verdict = (
-            f"Faults: {report.faults:,}. {remedy}"
+            f"Faults: {report.faults:,}. {_remedies(report)}"
             if report.faults
             else "No faults remain."
             if report.mended
@@ -58,3 +64,12 @@ def conclude(report: Report, as_json: bool, remedy: str) -> None:
         )
         click.echo(f"Examined {counts}. {verdict}")
     sys.exit(1 if report.faults else 0)
+
+
+def _remedies(report: Report) -> str:
+    from cassorm.maintenance.findings import FAULTS
+
+    left = [
+        kind for kind, count in report.found.items() if kind in FAULTS and count > report.mended.get(kind, 0)
+    ]
+    return " ".join(dict.fromkeys(_REMEDIES.get(kind, "Run `cassorm repair`.") for kind in left))

@@ -30,5 +30,4 @@ def repair(url: str, models: list[Mapper], clear_dangling: bool, as_json: bool) 
     with opened(url) as engine, progress_bars() as progress:
         classes = [mapper.cls for mapper in models]
         report = commands.repair(engine, classes, clear_dangling=clear_dangling, progress=progress)
-    hint = ", or use --clear-dangling" if "dangling reference" in report.found and not clear_dangling else ""
-    conclude(report, as_json, f"Correct the entities that are named{hint}.")
+    conclude(report, as_json)

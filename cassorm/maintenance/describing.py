@@ -8,7 +8,9 @@ from typing import Any
 
 from msgspec import structs
 
+from cassorm.exc import InvalidValue, LimitExceeded
 from cassorm.model.attributes import Attribute, Backref, Property, Relationship
+from cassorm.model.ids import checked_key
 from cassorm.model.mapper import Mapper
 from cassorm.model.resolve import declarer_of
 from cassorm.protocol.client import WAVE_SIZE, Client
@@ -96,7 +98,11 @@ def _kind_of(attribute: Attribute) -> str:
 
 def describe_entities(client: Client, mappers: Sequence[Mapper], id: str) -> Steps[list[dict[str, Any]]]:
     """The stored cells, which a row has even if it fits no model. Each `id_prefix` may have one entity."""
-    keys = dict.fromkeys([id, *(key for mapper in mappers for key in mapper.keys_for(id))])
+    try:
+        checked_key("Entity", "", id)
+    except (InvalidValue, LimitExceeded):
+        return []
+    keys = dict.fromkeys([id, *(key for mapper in mappers for key in mapper.keys_to_look_up(id))])
     entities = []
     for row in (yield from Reader(client).rows(list(keys))).values():
         cells = structs.asdict(row)

@@ -82,6 +82,7 @@ def import_file(
                 f"It is not {name} text ({error}). Name its encoding, such as --encoding cp1252 or utf-16."
             )
             raise BadFile([Fault(reason)]) from None
+        job.admit(writing=False)
         if on_duplicate != "skip":
             job.check_store()
         return Imported(job.count, 0 if dry_run else job.store())
@@ -183,11 +184,18 @@ class _Import:
             faults.add(Fault(f"Over {MAX_COMMIT_ENTITIES:,} unique values change hands. Split the file."))
         faults.check()
 
+    def admit(self, writing: bool) -> None:
+        """Raise unless the models may write. To admit a new type or upgrade is itself to write."""
+        database, catalog = self._database, self._database.client.catalog
+        database.run(catalog.load())
+        layouts = [catalog.widened(database.layout_for(each)) for each in self._mappers.values()]
+        if not writing:
+            layouts = [each for each in layouts if each.type_name in catalog.types and not each.upgrades]
+        database.run(catalog.admit(layouts))
+
     def store(self) -> int:
-        database, load = self._database, self._load
-        database.run(
-            database.client.catalog.admit([database.layout_for(each) for each in self._mappers.values()])
-        )
+        load = self._load
+        self.admit(writing=True)
         try:
             with contextlib.closing(load):
                 self._store("line NOT IN heirs", in_groups=True)

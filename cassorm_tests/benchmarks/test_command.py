@@ -6,10 +6,12 @@ from pathlib import Path
 
 
 def test_every_part_runs_at_a_small_size(cassandra_url):
-    parts = ["mapping", "embedded", "transfers", "scale"]
+    parts = ["mapping", "embedded", "transfers", "scale", "shapes", "commands"]
     small = ["--rows=300", "--rounds=1", "--size=5100", "--seconds=0.2", "--only=index", "--chinook=none"]
+    small.append("--entities=300")
     command = [sys.executable, "-m", "cassorm_tests.benchmarks", *parts, *small, "--url", cassandra_url]
     run = subprocess.run(command, capture_output=True, text=True, timeout=600, cwd=Path(__file__).parents[2])
     assert run.returncode == 0, run.stderr
     works = [line.split("|")[1].strip() for line in run.stdout.splitlines() if line.startswith("| ")]
     assert {"100 by a covering index", "100 by an index", "among 10", "a page of 50, last"} <= set(works)
+    assert {"60 fields: count by an index", "8 threads: insert with one index", "repair"} <= set(works)

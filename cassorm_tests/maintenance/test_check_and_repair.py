@@ -1,15 +1,17 @@
 """Damage of each kind is planted, found and mended, on both stores."""
 
+import zlib
+
 import pytest
 from msgspec import structs
 from sqlalchemy import func, select
 
 from cassorm import Session, UniquenessConstraint, check, create_all, repair
 from cassorm.exc import NotUnique
-from cassorm.maintenance import audit
+from cassorm.maintenance import audit, tally
 from cassorm.protocol.entries import UNSURE, written_at
 from cassorm.protocol.layout import entry_key, id_in
-from cassorm.store.requests import RECORD_TTL, DeleteEntry, DeleteRow, PutEntry, PutRow, Row, SetIntent
+from cassorm.store.requests import RECORD_TTL, DeleteEntry, DeleteRow, PutEntry, PutRow, Row, SetIntent, Slice
 from cassorm_tests.maintenance.raw import contents, die_in_commit, now, overwrite, store_of
 from cassorm_tests.maintenance.shop_models import Maker, Ware
 from cassorm_tests.store.asking import ask, read, write
@@ -59,6 +61,21 @@ def test_a_sound_store_has_no_findings_and_repair_leaves_it_alone(engine):
     )
     assert repair(engine, MODELS).findings == []
     assert [contents(engine, table) for table in ("entities", "claims", "entries")] == before
+
+
+def test_only_the_entities_that_disagree_are_read_by_key(engine, monkeypatch):
+    store, read_by_key = store_of(engine), []
+    execute = store.execute
+
+    def recording(wave):
+        read_by_key.extend(id_in(each.start) for each in wave if isinstance(each, Slice))
+        return execute(wave)
+
+    monkeypatch.setattr(store, "execute", recording)
+    monkeypatch.setattr(tally, "hash", lambda item: zlib.crc32(repr(item).encode()), raising=False)
+    assert check(engine, MODELS).findings == read_by_key == []
+    overwrite(engine, "b", props={"price": "9"})
+    assert check(engine, MODELS).faults and set(read_by_key) == {"b"}
 
 
 def test_missing_entries(engine):

@@ -71,6 +71,34 @@ def test_check_fails_until_repair_has_run(run, engine):
     assert "Member.age of the entity 'ada'" in run("repair", models="old_models", status=1)
 
 
+def test_check_sends_to_repair_only_what_that_can_mend(run, engine):
+    overwrite(engine, "ada", props={"age": "old"})
+    assert run("check", models="old_models", status=1).endswith("1. Correct the entities that are named.\n")
+    overwrite(engine, "bob", props={"city": "Lima"})
+    assert "Run `cassorm repair`." in run("check", models="old_models", status=1)
+
+
+def test_import_goes_on_while_an_index_awaits_its_new_shards(run, tmp_path):
+    (file := tmp_path / "members.csv").write_text("id,email\ncy,cy@x\n")
+    assert run("import", str(file), "--type=Member", models="resharded_models") == "Stored 1 entity.\n"
+    assert run("check", "--json", models="old_models")["faults"] == 0
+
+
+def test_a_dry_run_of_import_refuses_the_models_that_import_would(run, tmp_path):
+    (file := tmp_path / "members.csv").write_text("id,email\ncy,cy@x\n")
+    run("migrate")
+    refusal = run("import", str(file), "--type=Member", "--dry-run", models="old_models", status=1)
+    assert "model does not declare" in refusal
+
+
+def test_show_finds_an_id_that_is_too_long_for_another_class(run, engine):
+    bulk_load(engine, [Member(id=(id := "x" * 1024), email="long@x")])
+    prefixed = ["--models", "cassorm_tests.transfer.models"]
+    assert run("show", id, *prefixed, "--json")[0]["id"] == id
+    for impossible in "", id * 70, "\udcff":
+        assert "No entity has the id" in run("show", impossible, *prefixed, status=1)
+
+
 def test_show_gives_models_and_entities(run):
     text = run("show")
     assert text.startswith("Member (stored as club.Member): 2 stored\n")
