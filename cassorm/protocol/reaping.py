@@ -48,10 +48,10 @@ def clear_obstacles(client: Client, changes: Sequence[Change], age: int) -> Step
     """Reap what has refused these changes, if it has run out. Tells whether they should be tried again."""
     now, obstacles = client.microseconds(), []
     for change in changes:
-        if change.obstacle is not None and has_run_out(change.obstacle, now):
-            obstacles.append(change.obstacle)
-            change.trusted = False
-        change.obstacle = None
+        if change.obstacle is not None:
+            if has_run_out(change.obstacle, now):
+                obstacles.append(change.obstacle)
+            change.obstacle, change.trusted = None, False  # its refusal stands until it is judged again
     if obstacles:
         yield from reap(client, obstacles, [change.layout for change in changes], age)
     return bool(obstacles)
