@@ -12,6 +12,7 @@ from cassorm import Entity, Session, bulk_load, check, create_all, field, repair
 from cassorm.engine.dialect import database_of
 from cassorm.exc import Conflict, CorruptData, MigrationBlocked, ModelError, NotUnique, SchemaError
 from cassorm.model.mapper import mapper_of
+from cassorm.protocol.deadlines import deadline_of
 from cassorm_tests.maintenance.raw import overwrite, store_of
 from cassorm_tests.store.asking import read
 
@@ -250,6 +251,13 @@ def test_serializable_sees_an_old_row_come_to_match(engine, old):
         change(engine, old, "b", n=5)
         with pytest.raises(Conflict):
             session.commit()
+
+
+def test_an_upgrade_keeps_a_deadline(engine, old, migrate):
+    bulk_load(engine, [cassorm.set_ttl(old(id="c", n=1, label="z"), 3600)])
+    deadline = deadline_of(stored(engine, "c"))
+    migrate(release({2: DOUBLE}, n=int))
+    assert deadline and (deadline_of(stored(engine, "c")), stored(engine, "c").props["n"]) == (deadline, "2")
 
 
 def test_a_constraint_that_no_step_replaces_is_not_dropped_unasked(engine, migrate):
