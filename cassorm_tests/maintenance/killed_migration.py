@@ -30,7 +30,7 @@ AGES = 5
 WRITERS = [old_models, old_models, new_models, new_models]
 
 
-def write(url, module, count, stop):
+def write(url, module, count, begun, stop):
     """Returns the outcomes, and by how much the acknowledged commits changed the number of members."""
     Member, engine, rng = importlib.import_module(module).Member, create_engine(url), random.Random()
     outcomes, growth = collections.Counter(), 0
@@ -50,6 +50,8 @@ def write(url, module, count, stop):
                     member.email, member.age, step = email, rng.randrange(AGES), 0
             outcomes["stored"] += 1
             growth += step
+            if outcomes["stored"] == 1:
+                begun.release()
         except (Conflict, NotUnique, SchemaError) as error:
             outcomes[type(error).__name__] += 1
     engine.dispose()
@@ -60,9 +62,11 @@ def write(url, module, count, stop):
 def writing(url, count):
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager, ProcessPoolExecutor(len(WRITERS), context) as pool:
-        stop = manager.Event()
+        begun, stop = manager.Semaphore(0), manager.Event()
         try:
-            yield [pool.submit(write, url, module.__name__, count, stop) for module in WRITERS]
+            writers = [pool.submit(write, url, module.__name__, count, begun, stop) for module in WRITERS]
+            assert all(begun.acquire(timeout=60) for _ in writers), "A writer has stored nothing."
+            yield writers
         finally:
             stop.set()
 
