@@ -151,7 +151,7 @@ class Walk:
             replies = yield from read_slices(self._client, wave)
             for request, reply in zip(wave, replies, strict=True):
                 for partition in request.partitions:
-                    entries = reply.get(partition, ())
+                    entries = reply.get(partition, [])
                     pool += [(key, partition, state) for key, state in entries]
                     if len(entries) < each:
                         del self._unfinished[partition]
