@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, Iterable
+import asyncio
+from collections.abc import AsyncIterable, Callable, Iterable
 
 from cassorm.asyncio.engine import AsyncEngine, sync_engine_of
 from cassorm.asyncio.runner import Runner
 from cassorm.asyncio.session import AsyncSession
 from cassorm.engine.dialect import database_of
 from cassorm.model.entity import Entity
+from cassorm.protocol.steps import Steps
 from cassorm.session.bulk import BulkLoad, OnDuplicate
 from cassorm.session.uniqueness import UniquenessBase
 
@@ -20,21 +22,25 @@ async def bulk_load(
 ) -> int:
     """As `cassorm.bulk_load`, also from an async iterable. A cancelled load stops at once."""
     load = BulkLoad(database_of(sync_engine_of(engine)), on_duplicate)
-    run = engine._runner.run
+
+    async def run(steps: Callable[[], Steps[None]]) -> None:
+        await asyncio.wrap_future(load.flight.answered)
+        await engine._runner.run(steps())
+
     with load.reporting():
         try:
             if isinstance(entities, AsyncIterable):
                 async for entity in entities:
                     if load.add(entity):
-                        await run(load.store())
+                        await run(load.launch)
             else:
                 for entity in entities:
                     if load.add(entity):
-                        await run(load.store())
+                        await run(load.launch)
         except Exception:
-            await run(load.finish())
+            await run(load.finish)
             raise
-        await run(load.finish())
+        await run(load.finish)
     return load.stored
 
 

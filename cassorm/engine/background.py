@@ -72,7 +72,7 @@ class Background:
     def _work(self) -> None:
         tasks = self._waiting[:]
         del self._waiting[: len(tasks)]
-        steps = gather([_logged(task) for task in tasks])
+        steps = gather([regardless(task) for task in tasks])
         replies: Any = None
         try:
             while True:
@@ -105,7 +105,8 @@ class Background:
         return [replies[position] for position in positions]
 
 
-def _logged(task: Steps[Any]) -> Steps[None]:
+def regardless(task: Steps[Any]) -> Steps[None]:
+    """Tidying whose failure is only logged."""
     try:
         yield from task
     except Exception as error:

@@ -7,19 +7,20 @@ import os
 import random
 import time
 import weakref
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from sqlalchemy.exc import InvalidRequestError
 
 from cassorm.engine.background import Background
-from cassorm.engine.echo import logging_requests
+from cassorm.engine.echo import log_wave, logging_requests
 from cassorm.exc import CommitUnknown
 from cassorm.model.mapper import Mapper
 from cassorm.protocol.client import Client
 from cassorm.protocol.layout import Layout
 from cassorm.protocol.steps import Pause, Steps
 from cassorm.store.options import Options
-from cassorm.store.requests import Store
+from cassorm.store.requests import Request, Store
 
 T = TypeVar("T")
 
@@ -66,6 +67,10 @@ class Database:
         if self.logger.isEnabledFor(logging.INFO):
             return logging_requests(steps, self.logger, self.hide_parameters)
         return steps
+
+    def echo(self, wave: Sequence[Request]) -> None:
+        if self.logger.isEnabledFor(logging.INFO):
+            log_wave(wave, self.logger, self.hide_parameters)
 
     def bind_resolver(self, unknown: CommitUnknown) -> None:
         """The protocol's resolver gives steps; a blocking caller wants the answer."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from cassorm.protocol.steps import Pause, Steps
@@ -29,9 +30,13 @@ def logging_requests(steps: Steps[T], logger: Any, hide_values: bool) -> Steps[T
                 result: T = finished.value
                 return result
             if not isinstance(step, Pause):
-                for line, times in Counter(_describe(request, hide_values) for request in step).items():
-                    logger.info("  %s%s", line, f" ({times:,} times)" if times > 1 else "")
+                log_wave(step, logger, hide_values)
             replies = yield step
+
+
+def log_wave(wave: Sequence[Request], logger: Any, hide_values: bool) -> None:
+    for line, times in Counter(_describe(request, hide_values) for request in wave).items():
+        logger.info("  %s%s", line, f" ({times:,} times)" if times > 1 else "")
 
 
 def _describe(request: Request, hide_values: bool) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -16,7 +16,9 @@ from cassorm.model.attributes import Attribute, Property, Relationship
 from cassorm.model.linked import hidden_keys
 from cassorm.model.links import forward_value
 from cassorm.model.resolve import IDENTITY
-from cassorm.model.state import STATE, State, key_of
+from cassorm.model.state import STATE, State, key_of, keys_of
+from cassorm.model.ttl import present_deadline
+from cassorm.protocol.deadlines import deadline_of, with_deadline
 from cassorm.store.requests import Row
 from cassorm.values import Unfit, codec_for
 from cassorm.values.references import encode_many, encode_named
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from cassorm.model.mapper import Mapper
 
 _MAPS = ("props", "assocs", "manyassocs", "namedassocs")
+_maps_of = attrgetter(*_MAPS)
 _check_text = codec_for(str).encode
 
 
@@ -38,12 +41,19 @@ def encode(entity: Entity, state: State) -> Row:
         for each in mapper.mutables:  # it may have changed in place since it was assigned
             if each.field.validator is not None:
                 attrs.setters.validate(entity, each.field, values[each.name])
-        for each in mapper.properties:
-            if (text := property_text(each, values[each.name])) is not None:
-                props[each.key] = text
+        try:
+            for each in mapper.properties:
+                if (value := values[each.name]) is not None:
+                    props[each.key] = each.codec.encode(value)
+                elif not each.codec.optional:
+                    raise missing(each)
+        except (Unfit, LimitExceeded) as error:
+            raise _refusal(each, error) from None
         for link in mapper.relationships:
             if (text := _relationship_text(entity, link)) is not None:
                 getattr(row, link.map)[link.key] = text
+        if mapper.ttl or state.deadline:
+            row = with_deadline(row, present_deadline(state))
         return within_limit(row, state)
     suspects: list[Attribute] = [each for each in mapper.mutables if each.name in values]
     if state.touched:
@@ -51,7 +61,11 @@ def encode(entity: Entity, state: State) -> Row:
     row = _with_changes(entity, state, state.draft, suspects)
     if row is state.draft:
         return row
-    if state.row is not None and all(getattr(row, name) == getattr(state.row, name) for name in _MAPS):
+    if (
+        state.row is not None
+        and _maps_of(row) == _maps_of(state.row)
+        and deadline_of(row) == deadline_of(state.row)
+    ):
         return state.row
     if not mapper.required_keys <= row.props.keys():  # a row older than a field now gets its default
         absent = {
@@ -113,10 +127,14 @@ def property_text(attribute: Property, value: Any) -> str | None:
         raise missing(attribute)
     try:
         return attribute.codec.encode(value)
-    except Unfit as unfit:
-        raise InvalidValue(f"{unfit.about(attribute.label)} Nothing was stored.") from None
-    except LimitExceeded as error:
-        raise LimitExceeded(f"{attribute.label}: {error}") from None
+    except (Unfit, LimitExceeded) as error:
+        raise _refusal(attribute, error) from None
+
+
+def _refusal(attribute: Property, error: Unfit | LimitExceeded) -> Exception:
+    if isinstance(error, Unfit):
+        return InvalidValue(f"{error.about(attribute.label)} Nothing was stored.")
+    return LimitExceeded(f"{attribute.label}: {error}")
 
 
 def _relationship_text(entity: Entity, relationship: Relationship) -> str | None:
@@ -127,7 +145,7 @@ def _relationship_text(entity: Entity, relationship: Relationship) -> str | None
     hidden = state.hidden and hidden_keys(state, relationship.name).difference(map(key_of, value.targets()))
     before = relationship.value_in(state.draft) if hidden and state.draft else None
     if relationship.shape == "many":
-        keys = map(key_of, value.targets())
+        keys = keys_of(value.targets())
         return encode_many(_with_hidden(list(keys), before, hidden) if hidden and before else keys)
     try:
         named = {_check_text(name): key_of(target) for name, target in dict.items(value)}

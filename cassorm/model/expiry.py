@@ -48,7 +48,7 @@ def expire(entity: Entity, state: State, may_stay_stale: bool = False) -> None:
 
 def _drop_values(entity: Entity, state: State) -> None:
     values = entity.__dict__
-    for name in state.mapper.attributes:
+    for name in state.mapper.attributes if len(values) > 2 else ():  # more than the id and the state
         if name != "id":
             values.pop(name, None)
     state.touched = state.links = state.dropped = state.hidden = None

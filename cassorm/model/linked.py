@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from cassorm.model.attributes import Backref, Link, Relationship
 from cassorm.model.collections import EntityDict, EntityList
-from cassorm.model.state import STATE, Ref, State, key_of
+from cassorm.model.state import STATE, Ref, State, key_of, keys_of
 
 if TYPE_CHECKING:
     from cassorm.model.entity import Entity
@@ -70,7 +70,7 @@ def refers_to(entity: Entity, name: str, key: str) -> bool:
 def target_keys(entity: Entity, relationship: Relationship) -> Sequence[str]:
     value = held(entity, relationship.name, ABSENT)
     if value is not ABSENT:
-        return [key_of(target) for target in targets_in(value)]
+        return list(keys_of(targets_in(value)))
     draft = entity.__dict__[STATE].draft
     return relationship.keys_in(draft) if draft else ()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
-from itertools import count
+from itertools import compress
 from typing import TYPE_CHECKING, Any, cast
 
 from sqlalchemy.exc import InvalidRequestError
@@ -15,7 +15,7 @@ from cassorm.model.attributes import Backref, Link, Relationship
 from cassorm.model.collections import EntityDict, EntityList
 from cassorm.model.expiry import revive
 from cassorm.model.linked import ABSENT, held, in_memory, keep_loaded, keep_unloaded, refers_to
-from cassorm.model.state import STATE, Ref, State, key_of, touch
+from cassorm.model.state import STATE, Ref, State, key_of, keys_of, touch
 
 if TYPE_CHECKING:
     from cassorm.model.entity import Entity
@@ -128,6 +128,7 @@ def gain(entity: Entity, backref: Backref, member: Entity) -> None:
     is_outsider = state.owner is None or member.__dict__[STATE].owner is not state.owner
     if is_outsider and state.owner is not None:
         state.owner.strays[id(member)] = (entity, backref, member)
+        state.owner.cascaded.discard(state)
     if state.owner is not None:
         state.owner.note(entity)
     if backref.name not in entity.__dict__ and (state.row is not None or state.was_reset):
@@ -158,12 +159,14 @@ def unlink(entity: Entity, name: str, keys: Container[str]) -> None:
     """End every reference that one relationship of the entity has to any of the keys."""
     relationship = entity.__dict__[STATE].mapper.attributes[name]
     value = forward_value(entity, relationship)
-    if isinstance(value, EntityList):
-        if len(kept := [target for target in value.targets() if key_of(target) not in keys]) < len(value):
-            value[:] = kept
-    elif isinstance(value, EntityDict):
-        for label in [label for label, target in dict.items(value) if key_of(target) in keys]:
-            del value[label]
+    if isinstance(value, EntityList | EntityDict):
+        places = range(len(value)) if isinstance(value, EntityList) else dict.keys(value)
+        found: list[Any] = list(compress(places, map(keys.__contains__, keys_of(value.targets()))))
+        if isinstance(value, EntityList) and len(found) > 1:
+            value[:] = [target for target in value.targets() if key_of(target) not in keys]
+        else:
+            for place in found:
+                del value[place]
     elif value is not None and key_of(value) in keys:
         assign_relationship(entity, relationship, None)
 
@@ -217,7 +220,7 @@ class Targets:
     def counts(self, collection: Any) -> Counter[str]:
         """How often the collection has each key."""
         if self._counts is None:
-            self._counts = Counter(map(key_of, collection.targets()))
+            self._counts = Counter(keys_of(collection.targets()))
         return self._counts
 
     def recount(self) -> None:
@@ -249,17 +252,27 @@ class Targets:
 class Members:
     """Listens to the list of a backref, in which each entity is once."""
 
-    __slots__ = ("_next_rank", "_ranks", "_repeats", "backref", "entity")
+    __slots__ = ("_order", "_ranks", "_repeats", "backref", "entity")
 
-    def __init__(self, entity: Entity, backref: Backref, members: Iterable[Entity]) -> None:
+    def __init__(self, entity: Entity, backref: Backref, members: Sequence[Entity]) -> None:
         self.entity, self.backref = entity, backref
         self._repeats: list[int] = []  # halfway through a swap of two items, one is there twice
         self._rank(members)
 
-    def _rank(self, members: Iterable[Entity]) -> None:
+    def _rank(self, members: Sequence[Entity]) -> None:
         """Ranks rise along the list, unless it was since reordered, so a member is found by bisection."""
-        self._next_rank = count()
-        self._ranks = dict(zip(map(id, members), self._next_rank, strict=False))
+        self._order = list(range(len(members)))
+        self._ranks = dict(zip(map(id, members), self._order, strict=True))
+
+    def _enrol(self, member: Entity) -> None:
+        rank = self._ranks[id(member)] = self._order[-1] + 1 if self._order else 0
+        self._order.append(rank)
+
+    def _strike(self, member: Entity) -> int:
+        """Returns the place that its rank stood for."""
+        place = bisect_left(self._order, self._ranks.pop(id(member)))
+        del self._order[place]
+        return place
 
     def _drop_repeats(self, collection: EntityList) -> None:
         if self._repeats:
@@ -269,18 +282,18 @@ class Members:
 
     def join(self, collection: EntityList, member: Entity) -> None:
         if id(member) not in self._ranks:
-            self._ranks[id(member)] = next(self._next_rank)
+            self._enrol(member)
             list.append(collection, member)
 
     def leave(self, collection: EntityList, member: Entity) -> None:
         if id(member) in self._ranks:
             self._drop_repeats(collection)
-            place = bisect_left(collection, self._ranks[id(member)], key=lambda each: self._ranks[id(each)])
-            if place == len(collection) or collection[place] is not member:
+            place = self._strike(member)
+            if collection[place] is member:
+                list.__delitem__(collection, place)
+            else:
+                list.__setitem__(collection, slice(None), [each for each in collection if each is not member])
                 self._rank(collection)
-                place = self._ranks[id(member)]
-            del self._ranks[id(member)]
-            list.__delitem__(collection, place)
 
     def admit(self, collection: Any, targets: Iterable[Any]) -> list[Any]:
         return _admit_members(self.entity, self.backref, targets)
@@ -290,12 +303,12 @@ class Members:
             if id(member) in self._repeats:
                 self._repeats.remove(id(member))
             else:
-                del self._ranks[id(member)]
+                self._strike(member)
         for member in added:
             if id(member) in self._ranks:
                 self._repeats.append(id(member))
             else:
-                self._ranks[id(member)] = next(self._next_rank)
+                self._enrol(member)
         if not len(added) == len(removed) == 1:
             self._drop_repeats(collection)
         for member in removed:

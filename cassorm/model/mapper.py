@@ -12,6 +12,7 @@ from sqlalchemy.orm.exc import UnmappedClassError
 
 from cassorm.exc import InvalidValue, LimitExceeded, ModelError
 from cassorm.model.attributes import Attribute, Backref, Link, Property, Relationship
+from cassorm.model.declare import UNSET
 from cassorm.model.decoding import compile_decoder
 from cassorm.model.ids import checked_key
 from cassorm.model.indexes import (
@@ -40,6 +41,7 @@ _configuring = threading.RLock()
 class Mapper:
     """Annotations may name classes defined later, so a mapper is configured when it is first used."""
 
+    own_ttl: int | None = None
     attributes: dict[str, Attribute]
     declared_indexes: list[DeclaredIndex]
     declared_uniques: list[DeclaredUnique]
@@ -106,12 +108,21 @@ class Mapper:
         return key.removeprefix(next((prefix for prefix in self._prefixes if key.startswith(prefix)), ""))
 
     @cached_property
+    def ttl(self) -> int:
+        """The microseconds for which a new entity lives; 0 is for ever."""
+        return next((each.own_ttl for each in (self, *self.ancestors) if each.own_ttl is not None), 0)
+
+    @cached_property
     def properties(self) -> list[Property]:
         return [attribute for attribute in self.attributes.values() if isinstance(attribute, Property)]
 
     @cached_property
     def mutables(self) -> list[Property]:
         return [attribute for attribute in self.properties if attribute.codec.mutable]
+
+    @cached_property
+    def onupdates(self) -> list[Property]:
+        return [attribute for attribute in self.properties if attribute.said.onupdate is not UNSET]
 
     @cached_property
     def required_keys(self) -> frozenset[str]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Protocol
 
 from sqlalchemy.orm.exc import UnmappedInstanceError
@@ -24,6 +25,7 @@ class Tracker(Protocol):
     states: dict[str, State]
     watched: dict[str, Entity]
     strays: dict[int, tuple[Entity, Backref, Entity]]
+    cascaded: set[State]
     session: Callable[[], Any]  # a weak reference
 
     def note(self, entity: Entity) -> None: ...
@@ -60,6 +62,7 @@ class State(weakref.ref["Entity"]):
     dropped: list[tuple[Relationship, str]] | None = None  # references ended, which may have left orphans
     hidden: dict[str, set[str]] | None = None  # by collection: keys left out, whose rows are of unknown types
     unloadable: frozenset[str] = frozenset()
+    deadline: int | None = None  # what `set_ttl` asked for while there was no draft
     deleted = False
     expired = False
     may_stay_stale = False  # expired only by a rollback: if it cannot be read again, `row` will do
@@ -129,6 +132,11 @@ class Ref:
         self.cls, self.key = cls, key
 
     @property
+    def _cassorm(self) -> Ref:
+        """In place of a state, so that `keys_of` need not tell a Ref from an entity."""
+        return self
+
+    @property
     def id(self) -> str:
         return self.cls.__mapper__.id_in(self.key)
 
@@ -146,3 +154,11 @@ class Ref:
 
 def key_of(target: object) -> str:
     return target.key if isinstance(target, Ref) else state_of(target).key
+
+
+_known_key = attrgetter(f"{STATE}.key")
+
+
+def keys_of(targets: Iterable[object]) -> Iterator[str]:
+    """For what a link holds already, and so needs no checking."""
+    return map(_known_key, targets)

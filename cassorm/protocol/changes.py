@@ -37,8 +37,9 @@ class Change:
         self.fresh = False  # the id was generated here and never tried, so nobody else can be using it
         self.obstacle: Row | None = None  # the holder of the id or value, once that has refused the change
 
-    def plan(self, client: Client, writer: bytes | None = None) -> None:
-        old, draft, now = self.old, self.draft, client.microseconds()
+    def plan(self, client: Client, writer: bytes | None = None, now: int = 0) -> None:
+        """Inserts that are planned with one `now` have entries of one state, which a store can join."""
+        old, draft, now = self.old, self.draft, now or client.microseconds()
         # Each attempt to insert has a birth of its own, so that no entry or writer of another matches it.
         meta = Meta(client.rng.randbytes(8), now) if old is None else Meta.of(old).advanced(now, writer)
         meta.deadline = deadline_of(draft)

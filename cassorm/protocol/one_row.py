@@ -51,11 +51,11 @@ def insert_fresh(client: Client, changes: Sequence[Change]) -> Steps[None]:
     Written below every ballot, a late copy of the write can undo nothing that came after it.
     """
     marks: list[Mutation] = []
+    now = client.microseconds()
     for change in changes:
-        change.plan(client)
+        change.plan(client, now=now)
         marks += change.entries.marks()
     layouts = list(dict.fromkeys([change.layout for change in changes]))
-    now = client.microseconds()
     rows = [change.new for change in changes if change.new]
     put = Write([PutRow(row, FIRST_WRITE, ttl_until(deadline_of(row), now)) for row in rows])
 

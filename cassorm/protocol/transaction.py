@@ -133,8 +133,9 @@ class Attempt:
         conditional: list[Change] = []
         wave: list[Request] = []
         changes = [change for change in changes if change.old or change.draft]
+        now = client.microseconds()
         for change in changes:
-            change.plan(client)
+            change.plan(client, now=now)
             version, meta = base_of(change.old)
             image = change.new and pack_row(change.new)
             intent = Intent(

@@ -79,7 +79,15 @@ class Compiler:
         """What was compiled, values and all: equal expressions leave traces of equal `repr`."""
         self.used: set[str] = set()
         """The names of the parameters that were bound."""
+        self.reading: list[tuple[Mapper, str]] = []
+        """The attributes that were named."""
         self._depth = 0
+
+    def for_rows_of(self, mapper: Mapper | None) -> Compiler:
+        """A compiler for another part of the same statement."""
+        other = Compiler(mapper, self.params)
+        other.reading = self.reading
+        return other
 
     def where(self, nodes: Iterable[Any]) -> Condition:
         return all_of([self.condition(node) for node in nodes])
@@ -117,7 +125,7 @@ class Compiler:
         if operator is HAS:
             if left.link is None:
                 raise InvalidValue(f"{left.label} is not a relationship. Use contains() or a comparison.")
-            inner = Compiler(left.link.target, self.params)
+            inner = self.for_rows_of(left.link.target)
             inner.trace, inner.used, inner._depth = self.trace, self.used, self._depth
             return Related(left, left.link, inner.condition(node.right), negated)
         if operator is ops.in_op:
@@ -213,6 +221,7 @@ class Compiler:
                 "Reach another class with has() or any(), and compare it with values there.",
             )
         self.trace.append(name if name in mapper.attributes else (owner.name, name))
+        self.reading.append((mapper if name in mapper.attributes else owner, name))
         return attribute_term(mapper, owner, name)
 
     def _constant(self, value: Any) -> Term:

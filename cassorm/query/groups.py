@@ -101,10 +101,10 @@ class Groups(Compiler):
         self._groups: dict[bytes, tuple[Row, list[_Total]]] = {}
         self._by_id = False
         for node in group_by:
-            compiler = Compiler(mapper, params)
+            compiler = self.for_rows_of(mapper)
             self._by_id |= compiler.operand(node).column == "id"
             self._grouped.add(repr(compiler.trace))
-        self.by = [KEY] if self._by_id else [Compiler(mapper, params).term(node) for node in group_by]
+        self.by = [KEY] if self._by_id else [self.for_rows_of(mapper).term(node) for node in group_by]
 
     def operand(self, node: Any) -> Term:
         traced, loose = len(self.trace), len(self._loose)
@@ -122,7 +122,7 @@ class Groups(Compiler):
         if name not in AGGREGATES:
             return super().function(node)
         self.trace.append(name)
-        rows, only = Compiler(self.mapper, self.params), None
+        rows, only = self.for_rows_of(self.mapper), None
         if isinstance(node, sql.FunctionFilter):
             node, only = node.func, None if node.criterion is None else rows.judgement(node.criterion)
         if len(node.clauses) != 1:

@@ -59,7 +59,7 @@ class Selection:
         self.mapper: Mapper = _subject(clauses) if self.counted is None else self.counted.mapper
         self.for_update, self.options = clauses.for_update, clauses.options
         compiler = Compiler(self.mapper, clauses.params)
-        self.trace = compiler.trace
+        self.trace, self.reading = compiler.trace, compiler.reading
         self.where: Condition = compiler.where(clauses.where)
         self.limit = _count(compiler, clauses.limit, "limit")
         self.offset = _count(compiler, clauses.offset, "offset") or 0
@@ -83,6 +83,9 @@ class Selection:
         self.sorts = [self._sort(compiler, node) for node in _flattened(clauses.order_by)]
         if self.groups is not None:
             self.groups.check(None in self.outputs.terms)
+            self.reading += self.groups.reading
+        if self.counted is not None:
+            self.reading += self.counted.reading
         if self.for_update and (self.groups is not None or self.distinct):
             raise unsupported("with_for_update() on groups or distinct rows", "Select the entities to guard.")
 

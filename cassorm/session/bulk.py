@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
 from sqlalchemy import Engine
 from sqlalchemy.exc import ArgumentError, InvalidRequestError
 
+from cassorm.engine.background import regardless
 from cassorm.engine.database import Database
 from cassorm.engine.dialect import database_of
 from cassorm.exc import CommitUnknown, Conflict, NotUnique
@@ -20,15 +21,16 @@ from cassorm.model.ids import spend_id
 from cassorm.model.mapper import Mapper
 from cassorm.model.state import state_of
 from cassorm.protocol.changes import EntityChange, id_taken
-from cassorm.protocol.commit import admit, commit
+from cassorm.protocol.commit import admit, commit, fix_deadlines
 from cassorm.protocol.one_row import insert_fresh
-from cassorm.protocol.settle import read_rows
+from cassorm.protocol.reader import Reader
 from cassorm.protocol.steps import Steps, gather
-from cassorm.store.requests import Key, Row
+from cassorm.session.flight import Flight
+from cassorm.store.requests import Key, PutRow, Request, Row, Write
 
 OnDuplicate = Literal["error", "skip", "replace"]
 
-_GROUP_ENTITIES = 1000
+_GROUP_ENTITIES = 500
 _GROUP_CHARACTERS = 4_000_000
 
 
@@ -45,8 +47,10 @@ def bulk_load(engine: Engine, entities: Iterable[Entity], on_duplicate: OnDuplic
         try:
             for entity in entities:
                 if load.add(entity):
-                    database.run(load.store())
+                    load.flight.answered.result()
+                    database.run(load.launch())
         finally:
+            load.flight.answered.result()
             database.run(load.finish())
     return load.stored
 
@@ -67,6 +71,8 @@ class BulkLoad:
         self._client.defer = self._tidying.append
         self._group: list[_Item] = []
         self._characters = 0
+        self._holds_nothing = False  # all that is left of the group is writes without a condition
+        self.flight = Flight(database)
         self.stored = self.done = 0
 
     @contextlib.contextmanager
@@ -87,8 +93,13 @@ class BulkLoad:
             self.close()
 
     def close(self) -> None:
-        for task in self._tidying:
-            self._database.client.defer(task)
+        """Leave the tidying to the engine, with that of a wave that is still in flight."""
+
+        def hand_over(_: object) -> None:
+            for task in self._tidying:
+                self._database.client.defer(task)
+
+        self.flight.answered.add_done_callback(hand_over)
 
     def add(self, entity: Entity) -> bool:
         """Take an entity, and tell whether it is time to `store`."""
@@ -118,15 +129,37 @@ class BulkLoad:
         return len(self._group) >= _GROUP_ENTITIES or self._characters >= _GROUP_CHARACTERS
 
     def store(self) -> Steps[None]:
-        group, self._group, self._characters = self._group, [], 0
-        tidying, self._tidying[:] = self._tidying[:], []
-        yield from gather([self._store_in_order(group), *map(_regardless, tidying)])
+        return self.flight.start(self._store_group(self._take_group()))
+
+    def launch(self) -> Steps[None]:
+        """As `store`, but the server may be left writing the rows while the caller makes the next group.
+
+        Wait for `flight.answered` before the next `launch` or `finish`.
+        """
+        group = self._take_group()  # if the one before it fails, it is dropped
+        yield from self.flight.land()
+        yield from self.flight.start(self._store_group(group), self._writes_rows)
 
     def finish(self) -> Steps[None]:
         """Store what is left, and then its tidying."""
-        if self._group:
-            yield from self.store()
-            yield from self.store()
+        group = self._take_group()
+        if group or self.flight.is_under_way:  # not after a failure: the store may be out of reach
+            yield from self.flight.land()
+            yield from self.flight.start(self._store_group(group))
+            yield from self._store_group([])
+
+    def _take_group(self) -> list[_Item]:
+        group, self._group, self._characters = self._group, [], 0
+        return group
+
+    def _writes_rows(self, wave: Sequence[Request]) -> bool:
+        """No other wave is left in flight: a commit must not hold rows while the caller's code runs."""
+        writes = [each.mutations for each in wave if isinstance(each, Write) and each.mutations]
+        return self._holds_nothing and any(isinstance(mutations[0], PutRow) for mutations in writes)
+
+    def _store_group(self, group: list[_Item]) -> Steps[None]:
+        tidying, self._tidying[:] = self._tidying[:], []
+        yield from gather([self._store_in_order(group), *map(regardless, tidying)])
 
     def _store_in_order(self, group: list[_Item]) -> Steps[None]:
         """A group that is refused is halved, until the entity at fault is alone and all before it done."""
@@ -147,19 +180,24 @@ class BulkLoad:
             self.done += len(part)
 
     def _store(self, items: list[_Item]) -> Steps[None]:
-        client = self._client
-        yield from admit(client, [change for _, change in items])
+        client, changes = self._client, [item.change for item in items]
+        yield from fix_deadlines(client, changes)
+        yield from admit(client, changes)
         if self._on_duplicate != "error":
             items = yield from self._meet_duplicates(items)
-        if len({change.key for _, change in items}) < len(items):
+            changes = [item.change for item in items]
+        if len({change.key for change in changes}) < len(changes):
             raise Conflict("An id comes twice.")
-        plain = [change for _, change in items if change.fresh and not change.layout.constraints]
+        plain = [change for change in changes if change.fresh and not change.layout.constraints]
         # One record serves the whole group, so each entity costs one conditional write for each key it takes.
-        yield from commit(
-            client, [change for _, change in items if change.layout.constraints or not change.fresh]
-        )
+        yield from commit(client, [each for each in changes if each.layout.constraints or not each.fresh])
         if plain:
-            yield from insert_fresh(client, plain)
+            self._holds_nothing = True
+            try:
+                yield from insert_fresh(client, plain)
+            finally:
+                self._holds_nothing = False
+            yield ()  # back to the thread that owns the entities
         for entity, change in items:
             if entity is None:
                 continue
@@ -174,7 +212,7 @@ class BulkLoad:
         skip = self._on_duplicate == "skip"
         built = self._client.catalog.built
         keys = [_keys_taken(change, built(change.layout.type_name) if skip else ()) for _, change in items]
-        found = yield from read_rows(self._client, [key for each in keys for key in each])
+        found = yield from Reader(self._client).rows([key for each in keys for key in each])
         if skip:
             return [
                 item for item, each in zip(items, keys, strict=True) if not any(key in found for key in each)
@@ -189,8 +227,3 @@ class BulkLoad:
 def _keys_taken(change: EntityChange, constraints: Container[bytes]) -> list[Key]:
     claims = [each.claim_of(change.draft) for each in change.layout.constraints if each.id in constraints]
     return [*([] if change.fresh else [change.key]), *filter(None, claims)]
-
-
-def _regardless(task: Steps[Any]) -> Steps[None]:
-    with contextlib.suppress(Exception):  # readers finish whatever tidying is left undone
-        yield from task

@@ -73,7 +73,7 @@ def follow_changes(work: UnitOfWork, final: bool) -> Steps[None]:
             twins.popleft()
     finally:  # after a refusal, the next commit must not go ahead without them
         work.twins += twins
-    work.encode_changes()
+    work.encode_assignments()
     while work.unsettled or work.dropped or work.adoptions or (final and work.orphans):
         _restore_adopted(work)
         yield from end_rival_references(work)
@@ -89,7 +89,7 @@ def follow_changes(work: UnitOfWork, final: bool) -> Steps[None]:
         yield from _end_references(work, deleted)
         for key in settling:
             work.unsettled.pop(key, None)
-        work.encode_changes()
+        work.encode_assignments()
 
 
 def end_rival_references(work: UnitOfWork) -> Steps[None]:
@@ -115,7 +115,7 @@ def end_rival_references(work: UnitOfWork) -> Steps[None]:
             if key in targets and state_of(targets[key]).mapper is backref.mapper:
                 _unlink_as_stored(work, rival, backref, {key})
     work.takeovers.clear()
-    work.encode_changes()
+    work.encode_assignments()
 
 
 def _unlink_as_stored(work: UnitOfWork, member: Entity, backref: Backref, keys: set[str]) -> None:
@@ -181,7 +181,7 @@ def _restore_adopted(work: UnitOfWork) -> None:
     for entity in adopted:
         work.undelete(entity)
         adopted += waiting_for.pop(state_of(entity).key, ())
-    work.encode_changes()
+    work.encode_assignments()
 
 
 def _end_references(work: UnitOfWork, deleted: list[Entity]) -> Steps[None]:

@@ -10,16 +10,15 @@ from sqlalchemy.exc import InvalidRequestError, PendingRollbackError, SAWarning
 from cassorm.exc import IntegrityError, LimitExceeded
 from cassorm.limits import MAX_COMMIT_ENTITIES
 from cassorm.model import linked, relinking
-from cassorm.model.declare import UNSET
 from cassorm.model.encoding import check_complete, for_storing
 from cassorm.model.entity import Entity
 from cassorm.model.ids import spend_id
-from cassorm.model.state import STATE, Ref, State, state_of
+from cassorm.model.state import STATE, Ref, State, key_of, state_of
 from cassorm.protocol.changes import ClaimChange, EntityChange, id_taken, value_taken
 from cassorm.protocol.commit import commit as commit_changes
 from cassorm.protocol.layout import ConstraintLayout
+from cassorm.protocol.reader import Reader
 from cassorm.protocol.serializable import RecordingReader
-from cassorm.protocol.settle import read_rows
 from cassorm.protocol.steps import Steps
 from cassorm.protocol.transaction import Validate
 from cassorm.session import deleting, events
@@ -32,7 +31,7 @@ def flush(work: UnitOfWork) -> Steps[None]:
     yield from _judge(work)
     yield from _read_ahead(work)
     work.unchecked.clear()
-    work.lost_new = False
+    work.bereft.clear()
 
 
 def _announce(work: UnitOfWork) -> Steps[None]:
@@ -68,14 +67,16 @@ def _judge(work: UnitOfWork) -> Steps[None]:
         state = state_of(twin)
         rival = work.states[state.key]
         raise id_taken(state.mapper.layout, Row(state.key, type=rival.mapper.type_name))
-    for entity in list((work.changed if work.lost_new else work.unchecked).values()):
+    bereft = {key: each for each in work.bereft if work.changed.get(key := key_of(each)) is each}
+    for entity in (work.unchecked | bereft).values():
         state = entity.__dict__[STATE]
         if not state.deleted:
-            check_complete(state, state.draft)
-            _check_targets(work, entity, state)
-            if state.row is not None:
+            if state.mapper.relationships:
+                check_complete(state, state.draft)
+                _check_targets(work, entity, state)
+            if state.row is not None and state.mapper.onupdates:
                 _apply_onupdate(entity, state, state.row, state.draft)
-    work.encode_changes()
+    work.encode_assignments()
     _check_size(work)
     strays, work.strays = work.strays, {}
     for owner, backref, member in strays.values():
@@ -126,9 +127,9 @@ def _check_targets(work: UnitOfWork, entity: Entity, state: State) -> None:
 
 
 def _apply_onupdate(entity: Entity, state: State, row: Row, draft: Row) -> None:
-    for attribute in state.mapper.properties:
+    for attribute in state.mapper.onupdates:
         value = attribute.said.onupdate
-        if value is not UNSET and draft.props.get(attribute.key) == row.props.get(attribute.key):
+        if draft.props.get(attribute.key) == row.props.get(attribute.key):
             setattr(entity, attribute.name, value() if callable(value) else value)
 
 
@@ -163,7 +164,7 @@ def _read_ahead(work: UnitOfWork) -> Steps[None]:
     keys: list[Key] = [*(state.key for state in inserts), *wanted]
     if keys:
         yield from work.database.client.catalog.renew()
-    found = yield from read_rows(work.database.client, keys)
+    found = (yield from Reader(work.database.client).rows(keys)) if keys else {}
     for state in inserts:
         if state.key in found:
             raise id_taken(state.mapper.layout, found[state.key])

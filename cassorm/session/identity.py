@@ -14,6 +14,7 @@ from cassorm.model.mapper import Mapper
 from cassorm.model.state import STATE, State, attach_state, state_of
 from cassorm.protocol.cells import edition_of
 from cassorm.session import events
+from cassorm.session.lazy import per_transaction
 from cassorm.session.tracking import Before, ChangeTracker
 from cassorm.store.requests import Row
 
@@ -28,20 +29,23 @@ class IdentityMap(ChangeTracker):
 
     session: Callable[[], Any]  # a weak reference to the session whose map this is
 
-    def _start_transaction(self) -> None:
-        super()._start_transaction()
-        self.orphans: dict[str, Entity] = {}  # deleted, but until an explicit flush a parent brings them back
-        self.strays: dict[int, tuple[Entity, Backref, Entity]] = {}  # owner, backref, member outside
-        self.takeovers: dict[tuple[str, str], Entity] = {}  # by one-to-one relationship and target: the last
-        self.adoptions: list[tuple[Entity, Relationship, str]] = []  # references made while there are orphans
-        self._awaited: dict[str, list[Entity]] = {}  # by a key not in memory: who began to refer to it
-        self._missed: dict[str, list[tuple[State, str]]] = {}  # by key: the links in which it read as missing
-        self._misses_until_sweep = MAX_SIBLINGS
+    orphans: dict[str, Entity] = per_transaction(dict)  # deleted, but until a flush a parent brings them back
+    strays: dict[int, tuple[Entity, Backref, Entity]] = per_transaction(dict)  # owner, backref, outsider
+    adoptions: list[tuple[Entity, Relationship, str]] = per_transaction(list)  # made while there are orphans
+    bereft: list[Entity] = per_transaction(list)  # since the last flush, a new target of theirs was expunged
+    cascaded: set[State] = per_transaction(set)  # all that an `add` of these would reach is in the session
+    _referrers: dict[str, list[Entity]] = per_transaction(dict)  # by key: who began to refer to it
+    _awaited: dict[str, list[Entity]] = per_transaction(dict)  # those of them that found it not in memory
+    _missed: dict[str, list[tuple[State, str]]] = per_transaction(dict)  # the links that showed it missing
+    _misses_until_sweep: int = per_transaction(lambda: MAX_SIBLINGS)
 
     def load_now(self, entity: Entity, name: str) -> None:
         raise NotImplementedError
 
     def reload_now(self, entity: Entity, required: bool) -> None:
+        raise NotImplementedError
+
+    def has_run_out(self, state: State) -> bool:
         raise NotImplementedError
 
     async def load_awaited(self, entity: Entity, name: str) -> None:
@@ -59,7 +63,7 @@ class IdentityMap(ChangeTracker):
         guard: bool = False,
     ) -> list[Any]:
         """The session's entities for rows of a mapper's family."""
-        if len(self.watched) > MAX_SIBLINGS and not hold:
+        if not hold and len(self.watched) > 2 * self._shared + MAX_SIBLINGS:
             self.encode_changes()
         states, family, epoch, found = self.states, mapper.family, self.epoch, []
         unseen = {row.key for row in rows if row.key not in states} if "load" in events.in_use else None
@@ -119,6 +123,10 @@ class IdentityMap(ChangeTracker):
             raise InvalidRequestError(f"{_name(state)} has been deleted. Use merge() to store it anew.")
         if state.owner is self and state.deleted:
             self.undelete(entity)
+        if not state.mapper.links:
+            return self.attach(entity)
+        if state in self.cascaded:
+            return
         waiting, seen = [entity], {state}
         for each in waiting:
             self.attach(each)
@@ -127,6 +135,8 @@ class IdentityMap(ChangeTracker):
                 if other.owner is not self and not other.deleted and other not in seen:
                     seen.add(other)
                     waiting.append(neighbour)
+        if len(waiting) == 1 and state.owner is self:
+            self.cascaded.add(state)
 
     def attach(self, entity: Entity) -> None:
         state: State = entity.__dict__[STATE]
@@ -171,7 +181,11 @@ class IdentityMap(ChangeTracker):
             self.orphans.pop(state.key, None)
             relinking.drop_draft(entity, state)
             state.row, state.trusted = rival_state.row, rival_state.trusted  # the two become one change
-        elif rival_state.epoch == self.epoch or self.has_changes(rival, rival_state):
+        elif (
+            self.has_changes(rival, rival_state)
+            or state.key in self.guarded
+            or (rival_state.epoch == self.epoch and not self.has_run_out(rival_state))
+        ):
             return False
         self.note(rival)
         self.detach(rival, rival_state)
@@ -192,6 +206,7 @@ class IdentityMap(ChangeTracker):
 
     def linked(self, entity: Entity, relationship: Relationship, key: str, in_memory: bool) -> None:
         """Hear that one of the session's entities has begun to refer to a key."""
+        self._referrers.setdefault(key, []).append(entity)
         if self.orphans:
             self.adoptions.append((entity, relationship, key))
         if backrefs := relationship.backrefs:
@@ -236,11 +251,16 @@ class IdentityMap(ChangeTracker):
 
     # Entities go.
 
+    def detach(self, entity: Entity, state: State) -> None:
+        self.cascaded.clear()
+        super().detach(entity, state)
+
     def detach_all(self) -> None:
         """Entities keep their values and their changes, but for a delete that was never stored."""
-        relinking.hold_together([each for each in self.possibly_changed() if state_of(each).row is None])
-        for entity in self.changed.values():
-            entity.__dict__[STATE].deleted = False
+        if self.noted:
+            relinking.hold_together([each for each in self.possibly_changed() if state_of(each).row is None])
+            for entity in self.changed.values():
+                entity.__dict__[STATE].deleted = False
         for state in list(self.states.values()):
             state.owner = state.siblings = None
         self.states.clear()
@@ -251,7 +271,8 @@ class IdentityMap(ChangeTracker):
         """Unlike an entity that made way for a new one, this does not come back with a rollback."""
         self.detach(entity, state)
         state.deleted = False
-        self.lost_new |= state.row is None
+        if state.row is None:
+            self.bereft += self._referrers.get(state.key, ())
         for level in self.undo:
             level.pop(state, None)
 

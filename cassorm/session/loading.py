@@ -15,10 +15,11 @@ from cassorm.model.access import load_from_memory
 from cassorm.model.attributes import Backref, Link, Relationship
 from cassorm.model.collections import EntityList
 from cassorm.model.entity import Entity
-from cassorm.model.state import STATE, Ref, State, key_of
+from cassorm.model.state import STATE, Ref, State, key_of, keys_of
 from cassorm.protocol.steps import Steps
 from cassorm.query.lookups import referrers
 from cassorm.session.deleting import end_rival_references
+from cassorm.session.watching import is_slow_to_follow
 from cassorm.store.requests import Row
 from cassorm.values import order_key
 
@@ -46,7 +47,7 @@ def load_with_siblings(work: UnitOfWork, entity: Entity, name: str) -> Steps[Non
         and sibling.owner is work
         and name not in other.__dict__
         and not (sibling.expired or name in sibling.unloadable)
-        and _is_same_link(sibling.mapper.attributes.get(name), link)
+        and (sibling.mapper is state.mapper or _is_same_link(sibling.mapper.attributes.get(name), link))
     ]
     if others:
         try:
@@ -124,7 +125,7 @@ def _resolve(target: Any, found: dict[str, Entity]) -> Entity | None:
 def _load_references(work: UnitOfWork, entities: list[Entity], link: Relationship) -> Steps[None]:
     targets = [links.forward_value(entity, link) for entity in entities]
     found = yield from work.fetch(
-        link.target, [key_of(each) for each in targets if each is not None], hold=False
+        link.target, keys_of([each for each in targets if each is not None]), hold=False
     )
     for entity, target in zip(entities, targets, strict=True):
         resolved = None if target is None else _resolve(target, found)
@@ -140,7 +141,7 @@ def _load_collections(work: UnitOfWork, entities: list[Entity], link: Any, budge
         collections.append(
             collection := links.forward_value(entity, entity.__dict__[STATE].mapper.attributes[link.name])
         )
-        keys += map(key_of, collection.targets())
+        keys += keys_of(collection.targets())
         if budget is not None and len(keys) > budget:
             break
     found = yield from work.fetch(link.target, keys, hold=False)
@@ -167,7 +168,10 @@ def _load_collections(work: UnitOfWork, entities: list[Entity], link: Any, budge
 def _load_members(
     work: UnitOfWork, owners: list[Entity], backref: Backref, budget: int | None
 ) -> Steps[None]:
-    work.encode_changes()
+    if any(is_slow_to_follow(backref.source, name) for name, _ in backref.order):
+        work.encode_changes()
+    else:
+        work.encode_assignments()
     if backref.scalar and work.takeovers:
         yield from end_rival_references(work)
     relationship = backref.relationship
@@ -181,10 +185,12 @@ def _load_members(
         for key in relationship.keys_in(row):
             if key in members:
                 members[key][id(member)] = member
-                if relationship.shape == "one" and linked.refers_to(member, backref.inverse, key):
-                    linked.keep_loaded(member, backref.inverse, by_key[key])
+                if relationship.shape == "one" and _refers_as_in(row, member, relationship, key):
+                    linked.keep_loaded(member, relationship.name, by_key[key])
     for key, owner in by_key.items():
-        found = list((members[key] | {id(each): each for each in linked.arrivals(owner, backref)}).values())
+        if owner.__dict__[STATE].arrivals:
+            members[key] |= {id(each): each for each in linked.arrivals(owner, backref)}
+        found = list(members[key].values())
         if not backref.scalar:
             linked.keep_loaded(owner, backref.name, links.collection(owner, backref, found))
             continue
@@ -194,6 +200,13 @@ def _load_members(
             )
             warnings.warn(message, SAWarning, stacklevel=2)
         linked.keep_loaded(owner, backref.name, found[0] if found else None)
+
+
+def _refers_as_in(row: Row, member: Entity, relationship: Relationship, key: str) -> bool:
+    """The session may know the member otherwise than the row that has just been read."""
+    state: State = member.__dict__[STATE]
+    is_plain = state.draft is row and not state.links and relationship.name not in member.__dict__
+    return is_plain or linked.refers_to(member, relationship.name, key)
 
 
 def _in_order(backref: Backref, rows: list[Row]) -> list[Row]:

@@ -138,9 +138,10 @@ def _prepare(
 ) -> Steps[tuple[Selection, Projection]]:
     if params and not isinstance(params, Mapping):
         raise exc.ArgumentError("A select takes one dict of parameters. Run it once for each, or use in_().")
-    if options.get("autoflush", work.autoflushes):
-        yield from work.autoflush()
     selection = Selection(statement, params or {})
+    if options.get("autoflush", work.autoflushes):
+        # Changes that were left for later must not turn up while a stream is read.
+        yield from work.autoflush(selection.reading if hold else None)
     projection = Projection(work, selection.mapper, selection.outputs, selection.options)
     projection.hold, projection.guard = hold, selection.for_update
     projection.refresh = bool(options.get("populate_existing"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from cassorm.model import expiry, relinking
 from cassorm.model.attributes import Relationship
@@ -10,13 +10,14 @@ from cassorm.model.encoding import encode
 from cassorm.model.entity import Entity
 from cassorm.model.state import STATE, State, Tracker, state_of
 from cassorm.session.drafts import Drafts
-from cassorm.session.watching import release_values
+from cassorm.session.lazy import forget_transaction, per_transaction
+from cassorm.session.watching import has_only_long_collections_changed, release_values
 from cassorm.store.requests import Row
 
-_FEW_WATCHED = 8
+_FEW = 8
 
 
-class Before(NamedTuple):
+class Before(Struct):
     entity: Entity
     attached: bool
     row: Row | None
@@ -27,6 +28,22 @@ class Before(NamedTuple):
 class ChangeTracker(Tracker):
     """Keeps a draft row for each changed entity, and for each savepoint what the entity was before."""
 
+    changed: dict[str, Entity] = per_transaction(dict)
+    pending_rows: Drafts = per_transaction(Drafts)
+    guarded: dict[str, Entity] = per_transaction(dict)
+    twins: list[Entity] = per_transaction(list)  # new, with the id of another entity of this session
+    dropped: list[tuple[Entity, Relationship, str]] = per_transaction(list)
+    # By one-to-one relationship and target: the last entity that began to refer to it.
+    takeovers: dict[tuple[str, str], Entity] = per_transaction(dict)
+    unsettled: dict[str, Entity] = per_transaction(dict)  # changes whose consequences are not yet drawn
+    unchecked: dict[str, Entity] = per_transaction(dict)  # changed since the last explicit flush
+    announced: dict[State, Row | None] = per_transaction(dict)  # drafts that listeners know; None: deleted
+    undo: list[dict[State, Before]] = per_transaction(lambda: [{}])  # one level for each savepoint
+    _touched: dict[str, Entity] = per_transaction(dict)
+    _held: dict[str, Entity] = per_transaction(dict)
+
+    _shared = 0  # about how many of the watched could not be released at the last try
+
     def __init__(self) -> None:
         self.states: dict[str, State] = {}
         self.watched: dict[str, Entity] = {}  # they have handed out values that can change in place
@@ -34,27 +51,19 @@ class ChangeTracker(Tracker):
         self._start_transaction()
 
     def _start_transaction(self) -> None:
+        if self.epoch:
+            forget_transaction(self)
         self.epoch += 1
-        self.changed: dict[str, Entity] = {}
-        self.pending_rows = Drafts()
-        self.guarded: dict[str, Entity] = {}
-        self.twins: list[Entity] = []  # new, with the id of another entity of this session
-        self.dropped: list[tuple[Entity, Relationship, str]] = []
-        self.unsettled: dict[str, Entity] = {}  # changed since the last autoflush
-        self.unchecked: dict[str, Entity] = {}  # changed since the last explicit flush
-        self.announced: dict[State, Row | None] = {}  # the drafts that listeners know; None: deleted
-        self.lost_new = False  # a new entity was expunged, so what was checked may refer to nothing
-        self.undo: list[dict[State, Before]] = [{}]  # one level for each savepoint
-        self._touched: dict[str, Entity] = {}
-        self._held: dict[str, Entity] = {}
+        self.noted = False  # until then, only a value that is watched can have changed
 
     # Entities change.
 
     def note(self, entity: Entity) -> None:
         """Call before anything changes that a rollback must put back."""
         state: State = entity.__dict__[STATE]
-        if state not in self.undo[-1]:
-            self.undo[-1][state] = Before(entity, state.owner is self, state.row, state.draft, state.deleted)
+        if state not in (level := self.undo[-1]):
+            self.noted = True
+            level[state] = Before(entity, state.owner is self, state.row, state.draft, state.deleted)
 
     def touch(self, entity: Entity) -> None:
         self.note(entity)
@@ -73,18 +82,41 @@ class ChangeTracker(Tracker):
         return state.key in self.changed
 
     def encode_changes(self) -> None:
-        """Bring every draft up to date."""
-        watched = self.watched
-        for entity in [
-            *self._touched.values(),
-            *(each for key, each in watched.items() if key not in self._touched),
-        ]:
+        """Bring every draft up to date, which takes a look at each value that is watched."""
+        if self.watched or (self.noted and self._touched):
+            self._encode_all(list((self._touched | self.watched).values()))
+            self._release_values()
+
+    def encode_assignments(self, *, long_collections: bool = True) -> None:
+        """As `encode_changes`, but changes in place may wait; so may long collections, unless wanted."""
+        if len(self.watched) > 2 * self._shared + _FEW:
+            self.encode_changes()
+        elif self.noted and self._touched:
+            due = list(self._touched.values())
+            if not (long_collections or len(due) > _FEW or self.takeovers):
+                due = [each for each in due if not self._may_wait(state_of(each))]
+            self._encode_all(due)
+
+    def _may_wait(self, state: State) -> bool:
+        return state.key in self.changed and has_only_long_collections_changed(state)
+
+    def _encode_all(self, entities: list[Entity]) -> None:
+        for entity in entities:
             self._encode(entity, entity.__dict__[STATE])
-        if len(watched) > _FEW_WATCHED:
-            for key, entity in list(watched.items()):
-                state = entity.__dict__[STATE]
-                if state.deleted or state.expired or release_values(entity, state):
-                    del watched[key]
+        if not self._touched:
+            self._touched.clear()  # until then, iterating a dict passes over all that was taken out
+
+    def _release_values(self) -> None:
+        """All are just encoded. What was shared at the last try mostly still is, so tries are spaced out."""
+        watched = self.watched
+        if len(watched) <= 2 * self._shared + _FEW:
+            self._shared = self._shared * 7 // 8
+            return
+        for key, entity in list(watched.items()):
+            state = entity.__dict__[STATE]
+            if state.deleted or state.expired or release_values(entity, state):
+                del watched[key]
+        self._shared = len(watched)
 
     def _encode(self, entity: Entity, state: State) -> None:
         key = state.key
@@ -102,14 +134,18 @@ class ChangeTracker(Tracker):
             if state.dropped:
                 self.dropped += [(entity, *reference) for reference in state.dropped]
                 state.dropped = None
-            if any(each.name in entity.__dict__ for each in state.mapper.mutables):
-                self.watched[key] = entity
+            for each in state.mapper.mutables:
+                if each.name in entity.__dict__:
+                    self.watched[key] = entity
+                    break
         self._touched.pop(key, None)
 
     def _file(self, entity: Entity, state: State) -> None:
         key = state.key
         if state.deleted or state.draft is not state.row:
-            self.changed[key] = self.unsettled[key] = self.unchecked[key] = entity
+            self.changed[key] = self.unchecked[key] = entity
+            if state.deleted or (state.mapper.relationships and self.takeovers):
+                self.unsettled[key] = entity
             self.pending_rows.put(state.mapper.type_name, key, None if state.deleted else state.draft)
         else:
             self._unfile(state)

@@ -1,4 +1,4 @@
-"""Stop watching the mutable values that nobody else holds, so that a flush costs what changed."""
+"""Keep the cost of a flush to what changed: release values that nobody else holds, and let others wait."""
 
 from __future__ import annotations
 
@@ -10,8 +10,15 @@ from uuid import UUID
 
 import attrs
 
+from cassorm.model.attributes import Backref
+from cassorm.model.collections import EntityDict, EntityList
 from cassorm.model.entity import Entity
+from cassorm.model.indexes import has_elements
+from cassorm.model.linked import held
+from cassorm.model.mapper import Mapper
 from cassorm.model.state import State
+
+_LONG_COLLECTION = 64
 
 
 @attrs.frozen
@@ -50,3 +57,25 @@ def release_values(entity: Entity, state: State) -> bool:
             else:
                 del values[attribute.name]
     return released
+
+
+def has_only_long_collections_changed(state: State) -> bool:
+    """Whether all that was done since its draft is adding to collections that are slow to encode."""
+    entity = state()
+    if entity is None or not state.touched or state.dropped or state.deleted:
+        return False
+    return all(
+        isinstance(value := held(entity, name), EntityList | EntityDict) and len(value) > _LONG_COLLECTION
+        for name in state.touched
+    )
+
+
+def is_slow_to_follow(mapper: Mapper, name: str) -> bool:
+    """Whether the drafts of a family may lag in an attribute, after `encode_assignments`."""
+    for member in mapper.family.values():
+        attribute = member.attributes[name]
+        if isinstance(attribute, Backref):
+            attribute = attribute.relationship
+        if attribute in member.mutables or has_elements(attribute):
+            return True
+    return False

@@ -15,16 +15,27 @@ from cassorm.model.attributes import Backref
 from cassorm.model.entity import Entity
 from cassorm.model.mapper import Mapper
 from cassorm.model.state import State, state_of
+from cassorm.protocol.cells import birth_of
+from cassorm.protocol.deadlines import deadline_of
 from cassorm.protocol.reader import Reader
 from cassorm.protocol.serializable import RecordingReader
 from cassorm.protocol.steps import Steps
 from cassorm.session import deleting, loading
 from cassorm.session.identity import IdentityMap
+from cassorm.session.lazy import per_transaction
+from cassorm.session.watching import is_slow_to_follow
 from cassorm.store.requests import Row
 
 
 class UnitOfWork(IdentityMap):
     """`run` drives steps while the caller blocks. Without it, as under asyncio, nothing loads lazily."""
+
+    absent: list[str] = per_transaction(list)  # keys that a guarded get did not find
+    foreign: set[str] = per_transaction(set)  # keys whose rows were not of a class that was asked for
+    # By relationship and child.
+    former_parents: dict[tuple[str, str], dict[int, Entity]] = per_transaction(dict)
+    still_needed: list[tuple[Backref, str]] = per_transaction(list)  # deleted keys of required references
+    claimed: dict[bytes, str] = per_transaction(dict)
 
     def __init__(
         self,
@@ -52,11 +63,6 @@ class UnitOfWork(IdentityMap):
         client = self.database.client
         self.reader = RecordingReader(client) if self.serializable else Reader(client)
         self.active = False
-        self.absent: list[str] = []  # keys that a guarded get did not find
-        self.foreign: set[str] = set()  # keys whose rows were not of a class that was asked for
-        self.former_parents: dict[tuple[str, str], dict[int, Entity]] = {}  # by relationship and child
-        self.still_needed: list[tuple[Backref, str]] = []  # deleted keys that a required reference had
-        self.claimed: dict[bytes, str] = {}
 
     def end_transaction(self, expire: bool, may_stay_stale: bool = False) -> None:
         if expire:
@@ -107,9 +113,15 @@ class UnitOfWork(IdentityMap):
     ) -> Iterable[Row]:
         return self.pending_rows.within(mapper, name, spans, reverse)
 
-    def autoflush(self) -> Steps[None]:
+    def autoflush(self, reading: Iterable[tuple[Mapper, str]] | None = None) -> Steps[None]:
+        """Given the attributes that a query reads, the drafts may be left behind in others."""
         self.active = True
-        self.encode_changes()
+        if not (self.noted or self.watched):
+            return
+        if reading is None or any(is_slow_to_follow(*each) for each in reading):
+            self.encode_changes()
+        else:
+            self.encode_assignments(long_collections=False)
         if self.unsettled or self.dropped or self.twins or self.adoptions:
             yield from deleting.follow_changes(self, final=False)
 
@@ -141,11 +153,15 @@ class UnitOfWork(IdentityMap):
         """The entities of a family that have these keys, reading those that the transaction has not yet."""
         found: dict[str, Entity] = {}
         unread: dict[str, None] = {}
+        known: list[State] = []  # of the unread
         states = self.states
         for key in keys:
             state = states.get(key)
-            if state is None or (entity := state()) is None or self._must_read(entity, state, refresh, guard):
+            if state is None or (entity := state()) is None:
                 unread[key] = None
+            elif self._must_read(entity, state, refresh, guard):
+                unread[key] = None
+                known.append(state)
             elif not state.deleted and isinstance(entity, mapper.cls):
                 found[key] = entity
                 if hold:
@@ -153,12 +169,19 @@ class UnitOfWork(IdentityMap):
         if not unread:
             return found
         rows = yield from self.reader.rows(list(unread))
+        for state in known:
+            self._let_successor_in(state, rows.get(state.key))
         forms = mapper.forms
         wanted = forms.present_all([row for row in rows.values() if row.type in forms.types])
         for row, entity in zip(
             wanted, self.entities(mapper, wanted, hold=hold, refresh=refresh, guard=guard), strict=True
         ):
             found[row.key] = entity
+        if len(wanted) < len(rows):  # they may be this class's own, under a name that it does not know
+            catalog = self.database.client.catalog
+            yield from catalog.renew()
+            for name in mapper.family:
+                catalog.refuse_renamed(name)
         if len(wanted) < len(unread):
             for key in unread.keys() - found.keys():
                 self._not_found(key, rows.get(key), guard)
@@ -169,7 +192,18 @@ class UnitOfWork(IdentityMap):
             return False
         if refresh or state.expired or (guard and state.key not in self.guarded):
             return True
-        return state.epoch != self.epoch and not self.has_changes(entity, state)
+        return (state.epoch != self.epoch or self.has_run_out(state)) and not self.has_changes(entity, state)
+
+    def has_run_out(self, state: State) -> bool:
+        deadline = deadline_of(state.row)
+        return deadline > 0 and deadline <= self.reader.now
+
+    def _let_successor_in(self, state: State, row: Row | None) -> None:
+        """An entity that has run out must not answer for a new one with its id."""
+        if row and state.row and self.has_run_out(state) and birth_of(row) != birth_of(state.row):
+            entity = state()
+            if entity is not None and not self.has_changes(entity, state):
+                self.detach(entity, state)
 
     def _not_found(self, key: str, row: Row | None, guard: bool) -> None:
         if row is not None:
@@ -183,6 +217,8 @@ class UnitOfWork(IdentityMap):
             or (row is not None and row.type in state.mapper.stored_as)
         ):
             return
+        if state.epoch == self.epoch and not state.expired and self.has_run_out(state):
+            return  # the program may still change it, and must then be told
         if not self.has_changes(entity, state):  # else the commit must find the conflict
             self.detach(entity, state)
 

@@ -25,7 +25,7 @@ log = logging.getLogger("cassorm.store")
 WINDOW = 512 * CALL_COST
 WAVE_SHARE = WINDOW // 4  # so that a huge wave leaves room for others
 _BURST = WAVE_SHARE // 8  # written to the sockets at once
-_MOST_PREPARES = 12  # more than the kinds of statement in a batch
+_MOST_PREPARES = 20  # more than the kinds of statement in a batch
 
 
 class Wave:

@@ -89,6 +89,7 @@ def statements(options: Options) -> dict[str, str]:
     # Setting a map first deletes it. Under a first write there is nothing to delete.
     first = re.sub(rf"\b({'|'.join(MAPS)}) = \?", r"\1 = \1 + ?", cql["entity.put"].partition(" SET ")[2])
     entry = '"partition" = ? AND key = ?'
+    put_entry = f"UPDATE {index} USING TIMESTAMP ? SET state = ? WHERE"
     record = f"INSERT INTO {commits} (id, committed) VALUES (?, ?)"
     cql |= {
         "entity.put_first": f"UPDATE {entities} USING TIMESTAMP ? SET {first}",
@@ -100,7 +101,8 @@ def statements(options: Options) -> dict[str, str]:
             f"SELECT {', '.join(COLUMNS[''])} FROM {entities} "
             "WHERE type = ? AND token(id) > ? AND token(id) <= ?"
         ),
-        "entry.put": f"UPDATE {index} USING TIMESTAMP ? SET state = ? WHERE {entry}",
+        "entry.put": f"{put_entry} {entry}",
+        "entry.put_many": f'{put_entry} "partition" = ? AND key IN ?',
         "entry.delete": f"DELETE FROM {index} USING TIMESTAMP ? WHERE {entry}",
         "record.read": f"SELECT id, committed FROM {commits} WHERE id IN ?",
         "record.decide": f"{record} IF NOT EXISTS USING TTL ?",
@@ -108,7 +110,7 @@ def statements(options: Options) -> dict[str, str]:
         "catalog.read": f'SELECT name, value FROM {catalog} WHERE "partition" = 0',
         "catalog.swap": f'UPDATE {catalog} SET value = ? WHERE "partition" = 0 AND name = ? IF value = ?',
     }
-    for name in ("entry.put", "entity.put", "entity.put_first", "claim.put"):
+    for name in ("entry.put", "entry.put_many", "entity.put", "entity.put_first", "claim.put"):
         cql[name + WITH_TTL] = cql[name].replace(" USING ", " USING TTL ? AND ", 1)
     for name in ("entity.swap", "claim.swap"):
         cql[name + WITH_TTL] = cql[name].replace(" SET ", " USING TTL ? SET ", 1)

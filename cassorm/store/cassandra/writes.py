@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
 
 from cassorm import exc
 from cassorm.store.cassandra import wire
@@ -40,6 +43,7 @@ _MAP_ENTRY_OVERHEAD = 20 - 8
 _ROW_OVERHEAD = 48
 _LARGEST_FRAME = 16 * 1024 * 1024 - 1024
 _MUTATION_COST = 4 * 1024
+_MOST_KEYS = 100  # in one statement
 _APPLIED = describe("boolean")
 _TTL_OVERHEAD = 8  # for each cell
 # The server refuses a time to live that ends after 19 January 2038, unless it is set to newer file formats.
@@ -75,7 +79,33 @@ def _state(row: Row) -> list[bytes]:
     ]
 
 
-def _bind(mutation: Mutation) -> tuple[str, bytes, list[bytes], int]:
+class _PutEntries(Struct, gc=False):
+    """Entries that differ only in their keys. One statement costs the server a quarter of what many do."""
+
+    partition: bytes
+    timestamp: int
+    state: bytes
+    ttl: int
+    keys: list[bytes]
+
+
+def _with_entries_joined(mutations: Sequence[Mutation]) -> Iterator[Mutation | _PutEntries]:
+    """The entries of a partition also come together, since the server applies those of a batch as one."""
+    alike: defaultdict[tuple[bytes, int, bytes, int], list[bytes]] = defaultdict(list)
+    for each in mutations:
+        if type(each) is PutEntry:
+            alike[each.partition, each.timestamp, each.state, each.ttl].append(each.key)
+        else:
+            yield each
+    for (partition, timestamp, state, ttl), keys in sorted(alike.items()):
+        if len(keys) == 1:
+            yield PutEntry(partition, keys[0], state, timestamp, ttl)
+            continue
+        for start in range(0, len(keys), _MOST_KEYS):
+            yield _PutEntries(partition, timestamp, state, ttl, keys[start : start + _MOST_KEYS])
+
+
+def _bind(mutation: Mutation | _PutEntries) -> tuple[str, bytes, list[bytes], int]:
     """The statement's name, its partition key, its values and the number of map entries among them."""
     if isinstance(mutation, PutEntry):
         key = mutation.partition
@@ -92,6 +122,10 @@ def _bind(mutation: Mutation) -> tuple[str, bytes, list[bytes], int]:
         values = [bigint(mutation.timestamp), *_state(row), blob(key)]
         entries = len(row.props) + len(row.assocs) + len(row.manyassocs) + len(row.namedassocs)
         return "entity.put_first" if first else table + ".put", key, values, entries
+    if isinstance(mutation, _PutEntries):
+        key = mutation.partition
+        values = [bigint(mutation.timestamp), blob(mutation.state), blob(key), wire.blob_list(mutation.keys)]
+        return "entry.put_many", key, values, 0
     if isinstance(mutation, DeleteEntry):
         key = mutation.partition
         return "entry.delete", key, [bigint(mutation.timestamp), blob(key), blob(mutation.key)], 0
@@ -128,14 +162,16 @@ def write(context: Context, request: Write, reply: Reply) -> Iterator[Call]:
     batches: dict[int, _Batch] = {}
     handles, home = context.handles, context.nodes.home
     few = len(request.mutations) <= FEW_KEYS
-    for mutation in request.mutations:
+    for mutation in request.mutations if few else _with_entries_joined(request.mutations):
         name, key, values, entries = _bind(mutation)
         size = _ROW_OVERHEAD + sum(map(len, values)) + _VALUE_OVERHEAD * len(values)
         size += _MAP_ENTRY_OVERHEAD * entries
         if ttl := getattr(mutation, "ttl", 0):
             size += _TTL_OVERHEAD * (len(values) + entries)
             name, values = _with_ttl(name, values, ttl)
-        if size > BATCH_BYTES and isinstance(mutation, PutRow):
+        if isinstance(mutation, _PutEntries):  # each key makes a row, with all the other values
+            size += (len(mutation.keys) - 1) * (size - len(values[-1]))
+        elif size > BATCH_BYTES and isinstance(mutation, PutRow):
             _note_size(context, mutation.row, size)
         node = 0 if few else home(key)
         batch = batches.get(node)

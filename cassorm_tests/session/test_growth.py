@@ -1,0 +1,191 @@
+"""Ten times the entities take at most twelve times the calls, and what a query puts off is not lost."""
+
+import random
+import sys
+
+import pytest
+from sqlalchemy import func, select
+
+from cassorm import Session, create_all, create_engine, exc
+from cassorm_tests.session.models import Berth, Cabin, Crate, Crew, Sailor, Ship, Voyage, row_of, store
+
+JOBS = []
+
+
+def job(function):
+    """What comes before its `yield` is not counted."""
+    JOBS.append(function)
+
+
+def query(session, age=0):
+    return session.scalars(select(Sailor).where(Sailor.age == age)).all()
+
+
+@job
+def adding_while_the_lists_are_held(session, size):
+    yield
+    lists = [["tag"] for _ in range(size)]
+    for age, tags in enumerate(lists):
+        session.add(Sailor(age=age, tags=tags))
+        query(session, age)
+    session.commit()
+
+
+@job
+def appending_references(session, size):
+    session.add(ship := Ship())
+    yield
+    for _ in range(size):
+        ship.crates.append(Crate())
+        session.add(ship)
+        query(session)
+    session.commit()
+
+
+@job
+def moving_members_in_any_order(session, size):
+    session.add_all([old := Crew(), new := Crew()])
+    sailors = [Sailor(crew=old) for _ in range(size)]
+    yield
+    for sailor in random.Random(1).sample(sailors, size):
+        sailor.crew = new
+    assert (len(old.members), len(new.members)) == (0, size)
+
+
+@job
+def leaving_a_list_through_its_backref(session, size):
+    crews = [Crew() for _ in range(size)]
+    session.add(sailor := Sailor(likes=crews))
+    yield
+    for crew in crews:
+        crew.fans.remove(sailor)
+    assert sailor.likes == []
+
+
+@job
+def deleting_with_cascades(session, size):
+    session.add_all(ships := [Ship(cabins=[Cabin()], crates=[Crate()]) for _ in range(size)])
+    session.commit()
+    yield
+    for ship in ships:
+        session.delete(ship)
+        query(session)
+    session.commit()
+
+
+@job
+def merging(session, size):
+    yield
+    for _ in range(size):
+        session.merge(Sailor(crew=Crew(id="crew")))
+
+
+@job
+def savepoints(session, size):
+    yield
+    for _ in range(size):
+        with session.begin_nested():
+            session.add(Sailor())
+        undone = session.begin_nested()
+        session.add(Sailor())
+        undone.rollback()
+
+
+@job
+def expunging_between_flushes(session, size):
+    yield
+    for _ in range(size):
+        session.add_all([Sailor(), leaver := Sailor()])
+        session.expunge(leaver)
+        session.flush()
+
+
+def calls_of(function, size):
+    engine, calls = create_engine("cassandra+embedded://"), 0
+    create_all(engine, [Berth, Cabin, Crate, Crew, Sailor, Ship, Voyage])
+
+    def count(frame, event, argument):
+        nonlocal calls
+        calls += event in ("call", "c_call")
+
+    with Session(engine) as session:
+        next(steps := function(session, size))
+        before = sys.getprofile()
+        sys.setprofile(count)
+        try:
+            next(steps, None)
+        finally:
+            sys.setprofile(before)
+    engine.dispose()
+    return calls
+
+
+@pytest.mark.parametrize("function", JOBS)
+def test_calls_grow_with_the_entities(function):
+    calls_of(function, 2)  # configures the models
+    assert calls_of(function, 400) <= 12 * calls_of(function, 40)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        select(Sailor.id).where(Sailor.tags.contains("late")),
+        select(Sailor.id).order_by(Sailor.tags.desc()).limit(1),
+        select(func.max(Sailor.id)).group_by(Sailor.tags).having(func.count() == 1),
+        select(func.max(Sailor.id).filter(Sailor.tags.contains("late"))),
+        select(Sailor.id).where(Sailor.mentor.has(Sailor.tags.contains("late"))),
+    ],
+)
+def test_a_query_that_names_a_held_list_sees_its_change(sessions, statement):
+    lists = [["early"] for _ in range(30)]
+    with sessions() as session:
+        sailors = [Sailor(id=f"s{number}", tags=tags) for number, tags in enumerate(lists)]
+        sailors[7].mentor = sailors[7]
+        session.add_all(sailors)
+        for _ in range(3):
+            assert len(query(session)) == 30
+        lists[7].append("late")
+        query(session)
+        assert session.scalars(statement).all() == ["s7"]
+
+
+def test_changes_that_a_query_put_off_are_seen_and_stored(sessions, engine):
+    tags, crews = [], [Crew() for _ in range(100)]
+    with sessions() as session:
+        session.add(sailor := Sailor(id="s", tags=tags, likes=crews))
+        query(session)
+        tags.append("late")
+        sailor.likes.append(Crew(id="last"))
+        query(session)
+        liked = select(func.count()).select_from(select(Crew).where(Crew.fans.any()).subquery())
+        assert session.scalar(liked) == 101
+        sailor.likes.append(Crew(id="very last"))
+        query(session)
+        sailor.age = 3
+        assert query(session, 3) == [sailor]
+        tags.append("later")
+        session.commit()
+    row = row_of(engine, "s")
+    assert row.props["tags"] == '["late","later"]' and row.manyassocs["likes"].endswith(",last,very last")
+
+
+def test_a_flush_notices_that_a_checked_target_was_expunged(sessions):
+    with sessions() as session:
+        session.add(Sailor(mentor=(mentor := Sailor())))
+        session.flush()
+        session.expunge(mentor)
+        with pytest.raises(exc.IntegrityError, match="neither stored nor in this session"):
+            session.commit()
+
+
+def test_adding_again_cascades_to_whoever_is_outside(sessions):
+    store(sessions, Crew(id="crew"))
+    with sessions() as session:
+        session.add(crew := session.get(Crew, "crew"))
+        sailor = Sailor(crew=crew)
+        for _ in range(2):
+            assert sailor not in session
+            session.add(crew)
+            assert sailor in session
+            session.add(crew)
+            session.expunge(sailor)
