@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any, Literal, NamedTuple, get_args
 
 from sqlalchemy import Engine
@@ -25,8 +25,8 @@ from cassorm.protocol.commit import admit, commit, fix_deadlines
 from cassorm.protocol.one_row import insert_fresh
 from cassorm.protocol.reader import Reader
 from cassorm.protocol.steps import Steps, gather
-from cassorm.session.flight import Flight
-from cassorm.store.requests import Key, PutRow, Request, Row, Write
+from cassorm.session.flight import Flight, Wave
+from cassorm.store.requests import Key, PutRow, Row, Write
 
 OnDuplicate = Literal["error", "skip", "replace"]
 
@@ -128,38 +128,32 @@ class BulkLoad:
         self._characters += sum(map(len, draft.props.values())) + sum(map(len, draft.manyassocs.values()))
         return len(self._group) >= _GROUP_ENTITIES or self._characters >= _GROUP_CHARACTERS
 
-    def store(self) -> Steps[None]:
-        return self.flight.start(self._store_group(self._take_group()))
+    def store(self, may_leave: Callable[[Wave], bool] | None = None) -> Steps[None]:
+        """Store the group, once the one before it is done. If that one fails, this one is dropped."""
+        group, self._group, self._characters = self._group, [], 0
+        yield from self.flight.land()
+        tidying, self._tidying[:] = self._tidying[:], []
+        yield from self.flight.start(
+            gather([self._store_in_order(group), *map(regardless, tidying)]), may_leave
+        )
 
     def launch(self) -> Steps[None]:
         """As `store`, but the server may be left writing the rows while the caller makes the next group.
 
         Wait for `flight.answered` before the next `launch` or `finish`.
         """
-        group = self._take_group()  # if the one before it fails, it is dropped
-        yield from self.flight.land()
-        yield from self.flight.start(self._store_group(group), self._writes_rows)
+        return self.store(self._writes_rows)
 
     def finish(self) -> Steps[None]:
         """Store what is left, and then its tidying."""
-        group = self._take_group()
-        if group or self.flight.is_under_way:  # not after a failure: the store may be out of reach
-            yield from self.flight.land()
-            yield from self.flight.start(self._store_group(group))
-            yield from self._store_group([])
+        if self._group or self.flight.is_under_way:
+            yield from self.store()
+            yield from self.store()
 
-    def _take_group(self) -> list[_Item]:
-        group, self._group, self._characters = self._group, [], 0
-        return group
-
-    def _writes_rows(self, wave: Sequence[Request]) -> bool:
+    def _writes_rows(self, wave: Wave) -> bool:
         """No other wave is left in flight: a commit must not hold rows while the caller's code runs."""
         writes = [each.mutations for each in wave if isinstance(each, Write) and each.mutations]
         return self._holds_nothing and any(isinstance(mutations[0], PutRow) for mutations in writes)
-
-    def _store_group(self, group: list[_Item]) -> Steps[None]:
-        tidying, self._tidying[:] = self._tidying[:], []
-        yield from gather([self._store_in_order(group), *map(regardless, tidying)])
 
     def _store_in_order(self, group: list[_Item]) -> Steps[None]:
         """A group that is refused is halved, until the entity at fault is alone and all before it done."""

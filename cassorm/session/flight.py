@@ -22,7 +22,7 @@ class Flight:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._steps: Steps[None] | None = None
+        self._steps: Steps[Any] | None = None
         self._next: Wave | Pause | BaseException = ()
         self.answered: Future[None] = Future()
         self.answered.set_result(None)
@@ -31,7 +31,7 @@ class Flight:
     def is_under_way(self) -> bool:
         return self._steps is not None
 
-    def start(self, steps: Steps[None], may_leave: Callable[[Wave], bool] | None = None) -> Steps[None]:
+    def start(self, steps: Steps[Any], may_leave: Callable[[Wave], bool] | None) -> Steps[None]:
         """Run steps to their end, or until they have sent a wave that may be left."""
         self._advance(steps, None)
         yield from self._run(steps, may_leave)
@@ -42,13 +42,13 @@ class Flight:
         if steps is not None:
             yield from self._run(steps, None)
 
-    def _advance(self, steps: Steps[None], replies: list[Any] | None) -> None:
+    def _advance(self, steps: Steps[Any], replies: list[Any] | None) -> None:
         try:
             self._next = steps.send(replies)
         except BaseException as end:
             self._next = end
 
-    def _run(self, steps: Steps[None], may_leave: Callable[[Wave], bool] | None) -> Steps[None]:
+    def _run(self, steps: Steps[Any], may_leave: Callable[[Wave], bool] | None) -> Steps[None]:
         while not isinstance(step := self._next, BaseException):
             if may_leave and not isinstance(step, Pause) and may_leave(step):
                 return self._send(steps, step)
@@ -61,7 +61,7 @@ class Flight:
         if not isinstance(step, StopIteration):
             raise step
 
-    def _send(self, steps: Steps[None], wave: Wave) -> None:
+    def _send(self, steps: Steps[Any], wave: Wave) -> None:
         answered: Future[None] = Future()
         answered.set_running_or_notify_cancel()  # so that a waiter's cancellation leaves it alone
 
