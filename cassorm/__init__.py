@@ -12,6 +12,7 @@ from cassorm.model.declare import Mapped, backref, field, relationship
 from cassorm.model.entity import Entity, ref
 from cassorm.model.inspection import EntityState
 from cassorm.model.plain import asdict, evolve
+from cassorm.model.ttl import set_ttl
 from cassorm.query import Page
 from cassorm.session.bulk import bulk_load
 from cassorm.session.session import Session, sessionmaker
@@ -41,5 +42,6 @@ __all__ = [
     "repair",
     "scoped_session",
     "sessionmaker",
+    "set_ttl",
     "upgrade",
 ]

@@ -56,6 +56,8 @@ def _model_text(model: dict[str, Any]) -> str:
 def _entity_text(entity: dict[str, Any]) -> str:
     lines = [f"{entity['type']} {entity['id']!r}"]
     lines += [f"{name}: {entity[name]}" for name in ("version", "modified", "appversion", "usecase")]
+    if "deadline" in entity:
+        lines.append(f"deadline: {entity['deadline']}")
     for column in "props", "assocs", "manyassocs", "namedassocs":
         lines += [f"{column}.{key}: {text!r}" for key, text in sorted(entity[column].items())]
     return "\n  ".join(lines)

@@ -13,7 +13,9 @@ from cassorm.model.attributes import Attribute, Backref, Property, Relationship
 from cassorm.model.ids import checked_key
 from cassorm.model.mapper import Mapper
 from cassorm.model.resolve import declarer_of
+from cassorm.model.ttl import moment_of
 from cassorm.protocol.client import WAVE_SIZE, Client
+from cassorm.protocol.deadlines import deadline_of
 from cassorm.protocol.reader import Reader
 from cassorm.protocol.steps import Steps
 from cassorm.protocol.structures import Structures
@@ -110,6 +112,8 @@ def describe_entities(client: Client, mappers: Sequence[Mapper], id: str) -> Ste
             del cells[name]
         if row.modified is not None:
             cells["modified"] = (_EPOCH + dt.timedelta(milliseconds=row.modified)).isoformat()
+        if deadline := moment_of(deadline_of(row)):
+            cells["deadline"] = deadline.isoformat()
         entities.append({"id": row.key, **cells})
     return entities
 

@@ -7,7 +7,8 @@ import inspect
 import reprlib
 import sys
 from abc import ABCMeta
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast, dataclass_transform
 
 import attrs
@@ -19,18 +20,30 @@ from cassorm.model.attributes import Relationship
 from cassorm.model.awaiting import AwaitableAttrs
 from cassorm.model.collections import EntityDict, EntityList
 from cassorm.model.columns import missing_from, table_of
-from cassorm.model.declare import LEFT_OUT, Mapped, field, relationship
+from cassorm.model.declare import LEFT_OUT, UNSET, Mapped, field, relationship
 from cassorm.model.ids import GeneratedState, adopt_id, checked_key, generate_id, spend_id
 from cassorm.model.mapper import Mapper, mapper_of
 from cassorm.model.names import Scope
 from cassorm.model.state import STATE, Ref, State, attach_state
+from cassorm.model.ttl import class_ttl
+from cassorm.model.upgrade import Step
 
 E = TypeVar("E", bound="Entity")
 
 _ATTRS_FIELD = type(attrs.field())
 # attrs makes these for a mixin, where they would hide changes and make different entities equal.
 _TRACKING_METHODS = ("__setattr__", "__eq__", "__ne__", "__hash__", "__getstate__", "__setstate__")
-_COPIED_STATE = ("row", "draft", "touched", "dropped", "hidden", "expired", "may_stay_stale", "trusted")
+_COPIED_STATE = (
+    "row",
+    "draft",
+    "touched",
+    "dropped",
+    "hidden",
+    "expired",
+    "may_stay_stale",
+    "trusted",
+    "deadline",
+)
 
 
 class EntityType(ABCMeta):
@@ -52,6 +65,7 @@ class EntityType(ABCMeta):
 class _Declarative(metaclass=EntityType):
     __attrs_attrs__: ClassVar[Any]
     __mapper__: ClassVar[Mapper]
+    __upgrades__: ClassVar[Mapping[Any, Step | Sequence[Step]]]
 
     def __init_subclass__(
         cls,
@@ -59,8 +73,10 @@ class _Declarative(metaclass=EntityType):
         type_name: str | None = None,
         abstract: bool = False,
         id_prefix: str | None = None,
+        ttl: float | timedelta | None = UNSET,
         **others: Any,
     ) -> None:
+        life = None if ttl is UNSET else class_ttl(cls.__name__, ttl)
         super().__init_subclass__(**others)
         entity_class = cast("type[Entity]", cls)
         _make_attrs_class(entity_class)
@@ -68,6 +84,7 @@ class _Declarative(metaclass=EntityType):
         while frame.f_back and frame.f_code.co_name in ("__init_subclass__", "__new__", "new_class"):
             frame = frame.f_back
         cls.__mapper__ = Mapper(entity_class, Scope(entity_class, frame), type_name, abstract, id_prefix)
+        cls.__mapper__.own_ttl = life
 
 
 def _make_attrs_class(cls: type[Entity]) -> None:
@@ -154,7 +171,8 @@ class Entity(_Declarative, abstract=True):
     """The base of all models. Each subclass is an attrs class with keyword-only fields.
 
     Class keywords: `type_name`, the stored type (by default the class's name); `abstract=True` for a base
-    that is never stored; and `id_prefix`, which gives a class a space of ids of its own.
+    that is never stored; `id_prefix`, which gives a class a space of ids of its own; and `ttl`, the seconds
+    for which a new entity lives.
     """
 
     id: Mapped[str] = field(factory=generate_id)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import inspection
 from sqlalchemy.util import ReadOnlyProperties
 
 from cassorm.model.entity import Entity
+from cassorm.model.expiry import revive
 from cassorm.model.history import AttributeState
 from cassorm.model.links import forward_value
 from cassorm.model.model_info import info_of
 from cassorm.model.state import key_of, state_of
+from cassorm.model.ttl import moment_of, present_deadline
 
 
 class EntityState:
@@ -68,6 +71,13 @@ class EntityState:
     def version(self) -> str | None:
         """The stored version that the entity is based on; None if it is new."""
         return None if self._state.row is None else self._state.row.version
+
+    @property
+    def deadline(self) -> datetime | None:
+        """When its ttl ends, in UTC; None if it has none. One that is not stored yet is counted from now."""
+        if self._state.expired:
+            revive(self.object, self._state, required=True)
+        return moment_of(present_deadline(self._state))
 
     @property
     def ids(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from cassorm.model import linked, links
 from cassorm.model.attributes import Backref, Relationship
 from cassorm.model.collections import EntityDict, EntityList
 from cassorm.model.state import STATE, Ref, State, key_of
+from cassorm.protocol.deadlines import deadline_of
 from cassorm.store.requests import Row
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ def drop_draft(entity: Entity, state: State) -> None:
         for relationship in state.mapper.relationships:
             if relationship.name not in entity.__dict__:
                 linked.keep_unloaded(entity, relationship.name, links.forward_value(entity, relationship))
-        state.draft = None
+        state.draft, state.deadline = None, deadline_of(state.draft)
 
 
 def _parents(member: Entity) -> Iterable[tuple[Entity, Backref]]:

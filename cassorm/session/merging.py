@@ -14,6 +14,7 @@ from cassorm.model.encoding import property_text
 from cassorm.model.entity import Entity
 from cassorm.model.ids import spend_id
 from cassorm.model.state import Ref, State, attach_state, key_of, state_of, touch
+from cassorm.model.ttl import copy_change
 from cassorm.protocol.cells import edition_of
 from cassorm.protocol.changes import conflict_on, id_taken
 from cassorm.protocol.steps import Steps, gather
@@ -107,6 +108,7 @@ def _copy_values(source: Entity, target: Entity | None) -> Entity:
             value = copy.deepcopy(value)
         target.__dict__[attribute.name] = value  # the source has been through the converters already
         touch(target, state_of(target), attribute.name)
+    copy_change(state, target)
     return target
 
 

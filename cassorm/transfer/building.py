@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
+from datetime import datetime
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import attrs
 import msgspec
@@ -21,9 +22,19 @@ from cassorm.model.ids import checked_key, spend_id
 from cassorm.model.mapper import Mapper
 from cassorm.model.old_row import STEPS_DONE
 from cassorm.model.state import Ref, attach_state, state_of
+from cassorm.model.ttl import deadline_at
 from cassorm.store.requests import Row
 from cassorm.transfer.faults import Mistake
-from cassorm.transfer.records import APP_VERSION, CONVERTED, KEY, MAPS, STORED, declared_cells, prefixes_of
+from cassorm.transfer.records import (
+    APP_VERSION,
+    CONVERTED,
+    DEADLINE,
+    KEY,
+    MAPS,
+    STORED,
+    declared_cells,
+    prefixes_of,
+)
 from cassorm.values import Unfit
 from cassorm.values.codec import to_json
 from cassorm.values.errors import shown
@@ -46,6 +57,9 @@ class Marks(msgspec.Struct, forbid_unknown_fields=True):
     app_version: str | None = msgspec.field(default=None, name=APP_VERSION)
     converted: bool = msgspec.field(default=False, name=CONVERTED)
     stored: Cells = msgspec.field(default_factory=dict, name=STORED)
+    deadline: Annotated[datetime, msgspec.Meta(tz=True)] | msgspec.UnsetType | None = msgspec.field(
+        default=msgspec.UNSET, name=DEADLINE
+    )
 
 
 class Record(NamedTuple):
@@ -86,6 +100,8 @@ class Builder:
             raise Mistake(_reason(error), self._blame(error, values)) from None
         state = state_of(entity)
         state.key = key or state.key
+        if marks.deadline is not msgspec.UNSET:
+            state.deadline = 0 if marks.deadline is None else deadline_at(marks.deadline)
         try:
             row = encode(entity, state)
             check_complete(state, row)

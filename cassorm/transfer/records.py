@@ -8,6 +8,8 @@ from cassorm.model.attributes import Property, Relationship
 from cassorm.model.entity import Entity
 from cassorm.model.mapper import Mapper
 from cassorm.model.resolve import IDENTITY
+from cassorm.model.ttl import moment_of
+from cassorm.protocol.deadlines import deadline_of
 from cassorm.store.requests import Row
 
 TYPE = "$type"
@@ -16,6 +18,8 @@ CONVERTED = "$converted"
 """The values have been through the class's converters and hooks, which need not bear a second run."""
 STORED = "$stored"
 """The cells that the fields would not give back: undeclared ones, and those spelt by another writer."""
+DEADLINE = "$deadline"
+"""When the entity's ttl ends; null is never. Without it, the class's ttl counts from the import."""
 KEY = "$key"
 """A reference by stored key, where an id would not tell the prefix."""
 
@@ -49,6 +53,8 @@ class Recorder:
             record[STORED] = {name: dict(sorted(stored[name].items())) for name in sorted(stored)}
         if row.appversion is not None:
             record[APP_VERSION] = row.appversion
+        if (moment := moment_of(deadline_of(row))) or mapper.ttl:
+            record[DEADLINE] = moment and moment.isoformat()
         return record | self._marks
 
 

@@ -3,16 +3,17 @@
 import contextlib
 import sqlite3
 import tempfile
+from datetime import UTC, datetime
 
 import msgspec
 
 import cassorm
-from cassorm import Session, UniquenessConstraint, create_all
+from cassorm import Session, UniquenessConstraint, create_all, set_ttl
 from cassorm.protocol.catalog import FORMAT
 from cassorm.store.requests import ReadCatalog, ReadRecords
 from cassorm_tests.maintenance.raw import contents, die_in_commit, store_of
 from cassorm_tests.maintenance.shop_models import Maker, Ware
-from cassorm_tests.maintenance.test_formats import FORMATS, MODELS, Cells
+from cassorm_tests.maintenance.test_formats import FAR_OFF, FORMATS, MODELS, Cells
 from cassorm_tests.store.asking import ask
 
 
@@ -29,6 +30,12 @@ def fill(engine):
         for ware in wares:
             ware.stock = 1
             session.commit()
+        # Were "e" still seen, every query of the test would find it.
+        e = Ware(id="e", code="E", price=5, stock=1, tags=["é"], maker=acme)
+        session.add(set_ttl(e, datetime(2020, 1, 1, tzinfo=UTC)))
+        set_ttl(b, FAR_OFF)
+        set_ttl(d, FAR_OFF)
+        session.commit()
     UniquenessConstraint(engine, [("scope", "key")], lock_id="holder").acquire()
     die_in_commit(engine, Ware, {"a": {"price": "7", "code": "Z"}, "b": {"price": "7"}}, decided=True)
     die_in_commit(engine, Ware, {"c": {"price": "7", "code": "Y"}}, decided=False)

@@ -8,6 +8,7 @@ from msgspec import structs
 from cassorm.engine.dialect import database_of
 from cassorm.protocol.changes import EntityChange
 from cassorm.protocol.commit import commit
+from cassorm.protocol.deadlines import with_deadline
 from cassorm.protocol.steps import Pause
 from cassorm.store.requests import Browse, Decide, PutRow
 from cassorm_tests.store.asking import ask, read, write
@@ -39,11 +40,13 @@ def overwrite(engine, id, **columns):
     write(store_of(engine), PutRow(row, now()))
 
 
-def die_in_commit(engine, cls, props_by_id, *, decided):
+def die_in_commit(engine, cls, props_by_id, *, decided, deadline=None):
     """Leave what a process leaves that dies just before its commit point, or just after."""
     store, client = store_of(engine), database_of(engine).client
     rows = [read(store, id) for id in props_by_id]
     drafts = [structs.replace(row, props=row.props | props_by_id[row.key]) for row in rows]
+    if deadline is not None:
+        drafts = [with_deadline(draft, deadline) for draft in drafts]
     changes = [
         EntityChange(cls.__mapper__.layout, old.key, old, new) for old, new in zip(rows, drafts, strict=True)
     ]

@@ -4,6 +4,7 @@ A fixture is never made again. For a new format, add one: python -m cassorm_test
 """
 
 import shutil
+from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
@@ -11,9 +12,9 @@ import pytest
 from sqlalchemy import func, select
 
 import cassorm
-from cassorm import Session, UniquenessConstraint, check, create_all, migrate, repair
+from cassorm import Session, UniquenessConstraint, check, create_all, inspect, migrate, repair
 from cassorm.exc import NotUnique, SchemaError
-from cassorm.protocol.catalog import FORMAT
+from cassorm.protocol.catalog import FIRST_FORMAT, FORMAT
 from cassorm.protocol.entries import written_at
 from cassorm.store.requests import (
     FIRST_WRITE,
@@ -31,6 +32,7 @@ from cassorm_tests.store.asking import ask, ask_all, write
 
 FORMATS = Path(__file__).with_name("formats")
 MODELS = [Maker, Ware]
+FAR_OFF = datetime(2999, 1, 1, tzinfo=UTC)
 every_format = pytest.mark.parametrize("number", range(1, int(FORMAT) + 1))
 
 
@@ -44,7 +46,7 @@ class Cells(msgspec.Struct):
     catalog: dict[str, str]
 
 
-def assert_whole(engine):
+def assert_whole(engine, number):
     assert not migrate(engine, MODELS, dry_run=True)
     with Session(engine) as session:
         for condition, route, expected in [
@@ -61,6 +63,11 @@ def assert_whole(engine):
             assert "".join(sorted(ware.id for ware in session.scalars(statement))) == expected
         ware = session.get(Ware, "d")
         assert ([part.id for part in ware.parts], ware.suppliers["main"].name) == (["b", "a", "b"], "Acme")
+        deadlines = [inspect(each).deadline for each in session.get_many(Ware, ["a", "b", "d"])]
+        assert deadlines == ([None] * 3 if number == 1 else [None, FAR_OFF, FAR_OFF])
+        session.add(Maker(id="e", name="E"))
+        ware.code = "E"
+        session.commit()
         ware.code = "A"
         session.commit()
         ware.code = "B"
@@ -88,7 +95,7 @@ def test_the_cells_of_each_format_open_whole(engine, number):
     wave = [SetIntent(row.key, row.version, row.meta, row.intent) for row in rows if row.intent]
     assert all(ask_all(store, wave + [Decide(*record) for record in cells.records]))
     assert all(ask(store, SwapCatalog(name, known.get(name), text)) for name, text in cells.catalog.items())
-    assert_whole(engine)
+    assert_whole(engine, number)
 
 
 @every_format
@@ -96,13 +103,13 @@ def test_the_embedded_file_of_each_format_opens_whole(tmp_path, number):
     engine = cassorm.create_engine(
         f"cassandra+embedded:///{shutil.copy(FORMATS / f'{number}.sqlite', tmp_path)}"
     )
-    assert_whole(engine)
+    assert_whole(engine, number)
     engine.dispose()
 
 
 def test_a_store_of_a_newer_format_is_refused(engine, url):
     newer = str(int(FORMAT) + 1)
-    assert ask(store_of(engine), SwapCatalog("format", FORMAT, newer))
+    assert ask(store_of(engine), SwapCatalog("format", FIRST_FORMAT, newer))
     later = cassorm.create_engine(url)
 
     def add(engine, models):
