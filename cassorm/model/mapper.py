@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import gc
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy.orm.exc import UnmappedClassError
 
 from cassorm.exc import InvalidValue, LimitExceeded, ModelError
+from cassorm.limits import MAX_ID_BYTES
 from cassorm.model.attributes import Attribute, Backref, Link, Property, Relationship
 from cassorm.model.declare import UNSET
 from cassorm.model.decoding import compile_decoder
@@ -103,6 +104,14 @@ class Mapper:
                 if type(id) is not str:
                     raise
         return keys
+
+    def plain_keys(self, ids: Sequence[Any]) -> list[str] | None:
+        """One key for each id, if a glance shows that this is all there is to it."""
+        prefix, *others = self._prefixes
+        if others or set(map(type, ids)) != {str} or not all(ids):
+            return None
+        keys = [prefix + id for id in ids] if prefix else list(ids)
+        return keys if all(map(str.isascii, keys)) and max(map(len, keys)) <= MAX_ID_BYTES else None
 
     def id_in(self, key: str) -> str:
         return key.removeprefix(next((prefix for prefix in self._prefixes if key.startswith(prefix)), ""))

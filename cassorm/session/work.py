@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from sqlalchemy.exc import ArgumentError, InvalidRequestError
@@ -131,11 +132,11 @@ class UnitOfWork(IdentityMap):
         self, mapper: Mapper, ids: Sequence[object], *, refresh: bool = False, guard: bool = False
     ) -> Steps[list[Any]]:
         self.active = True
+        if (keys := mapper.plain_keys(ids)) is not None:
+            found = yield from self.fetch(mapper, keys, refresh=refresh, guard=guard)
+            return list(map(found.get, keys))
         candidates = [mapper.keys_to_look_up(id) for id in ids]
-        keys = [key for each in candidates for key in each]
-        found = yield from self.fetch(mapper, keys, refresh=refresh, guard=guard)
-        if len(keys) == len(ids) and all(candidates):
-            return [found.get(key) for key in keys]
+        found = yield from self.fetch(mapper, chain.from_iterable(candidates), refresh=refresh, guard=guard)
         return [
             _only(mapper, id, [found[key] for key in each if key in found])
             for id, each in zip(ids, candidates, strict=True)
@@ -173,9 +174,8 @@ class UnitOfWork(IdentityMap):
             self._let_successor_in(state, rows.get(state.key))
         forms = mapper.forms
         wanted = forms.present_all([row for row in rows.values() if row.type in forms.types])
-        for row, entity in zip(
-            wanted, self.entities(mapper, wanted, hold=hold, refresh=refresh, guard=guard), strict=True
-        ):
+        entities = self.entities(mapper, wanted, hold=hold, refresh=refresh, guard=guard)
+        for row, entity in zip(wanted, entities, strict=True):
             found[row.key] = entity
         if len(wanted) < len(rows):  # they may be this class's own, under a name that it does not know
             catalog = self.database.client.catalog
