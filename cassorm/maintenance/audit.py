@@ -24,7 +24,7 @@ from cassorm.model.mapper import Mapper
 from cassorm.protocol.cells import Intent, base_of, edition_of
 from cassorm.protocol.claims import release
 from cassorm.protocol.deadlines import deadline_of
-from cassorm.protocol.entries import written_at
+from cassorm.protocol.entries import entry_has_run_out, written_at
 from cassorm.protocol.layout import ID_BYTES, constraint_in, id_in
 from cassorm.protocol.steps import Steps
 from cassorm.store.requests import RECORD_TTL, Key, RetireRecord, Row
@@ -216,8 +216,9 @@ class Audit:
         self._count("entries", len(page))
         self._measure(page)
         yield from overdue.check_entries(job, self._indexes, page, mend=self._mend)
+        now = job.client.microseconds()
         for entry in page:
-            if entry[0][:ID_BYTES] in self._indexes:
+            if entry[0][:ID_BYTES] in self._indexes and not entry_has_run_out(entry[2], now):
                 self._tally.add_entry(*entry)
 
     def _compare_entries(self, page: list[entries.Stored]) -> Steps[None]:

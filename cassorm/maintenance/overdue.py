@@ -11,7 +11,7 @@ from cassorm.maintenance.entries import Indexes, Stored
 from cassorm.maintenance.findings import Finding
 from cassorm.maintenance.job import Job
 from cassorm.protocol.deadlines import MARGIN, has_run_out
-from cassorm.protocol.entries import split_deadline, written_at
+from cassorm.protocol.entries import entry_has_run_out, written_at
 from cassorm.protocol.layout import ID_BYTES, id_in
 from cassorm.protocol.reaping import reap
 from cassorm.protocol.settle import new_age
@@ -36,9 +36,7 @@ def check_rows(job: Job, page: Sequence[Row], *, mend: bool) -> Steps[None]:
 
 def check_entries(job: Job, indexes: Indexes, page: Sequence[Stored], *, mend: bool) -> Steps[None]:
     long_ago = _long_ago(job)
-    found = [
-        each for each in page if each[0][:ID_BYTES] in indexes and 0 < split_deadline(each[2])[1] <= long_ago
-    ]
+    found = [each for each in page if each[0][:ID_BYTES] in indexes and entry_has_run_out(each[2], long_ago)]
     if mend:
         yield from job.client.write([DeleteEntry(at, key, written_at(state)) for at, key, state in found])
     for partition, key, _ in found:

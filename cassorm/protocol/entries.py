@@ -44,6 +44,10 @@ def split_deadline(state: bytes) -> tuple[bytes, int]:
     return plain, int.from_bytes(state[STATE_HEAD:_DEADLINE_END])
 
 
+def entry_has_run_out(state: bytes, now: int) -> bool:
+    return 0 < split_deadline(state)[1] <= now
+
+
 def living_entries(
     entries: Sequence[tuple[bytes, bytes, bytes]], now: int
 ) -> Sequence[tuple[bytes, bytes, bytes]]:
@@ -82,6 +86,9 @@ class EntryChanges:
                 self._mark, self._mark_ttl, self._marked_at = LENGTHENING, 0, self._marked_at + 1
         self._changes: list[tuple[IndexLayout, Collection[Place], Collection[Place]]] = []
         for index in layout.indexes:
+            if old is None and new:
+                self._changes.append((index, tuple(index.places(new)), ()))
+                continue
             before = dict.fromkeys(index.places(old)) if old else {}
             after = dict.fromkeys(index.places(new)) if new else {}
             rewritten = index.covering or not before or was != will_be

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from cassorm.protocol.client import Client
+from cassorm.protocol.client import WAVE_SIZE, Client
 from cassorm.protocol.deadlines import has_run_out, living
 from cassorm.protocol.ranges import IndexRange, Walk
 from cassorm.protocol.settle import Contender, read_rows, settle
@@ -52,10 +52,11 @@ class Reader:
         That is `last`, or an earlier one if there are `about` so many rows before it.
         """
         found: list[tuple[int, Row]] = []
-        cursor, now = None, self.now
+        cursor, now, limit = None, self.now, about
         while True:
-            page, cursor = yield from self.client.ask(Scan(type_name, about, cursor, span=(first, last)))
-            found += page
+            page, cursor = yield from self.client.ask(Scan(type_name, limit, cursor, span=(first, last)))
+            found += [each for each in page if each[1].intent is not None or not has_run_out(each[1], now)]
+            limit = max(about, min(2 * limit, WAVE_SIZE))
             if cursor is None:
                 break
             if len(found) >= about and found[0][0] < found[-1][0]:

@@ -158,7 +158,7 @@ class _Stretches:
                 self._at, self._width = start - 1, width * (2 if stored else 4096)
                 return stored
             self._crowd = end
-            self._width = self._fitting = max((end - stored[0][0]) // 2, 1)
+            self._width = self._fitting = max((end - (stored[0][0] if stored else start)) // 2, 1)
 
     def _new(self) -> Steps[Placed]:
         source, name = self._source, self._name

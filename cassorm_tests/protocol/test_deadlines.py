@@ -38,7 +38,7 @@ RULES = {
         0,
     ),
     "a scan does": (rewritten(TypeScan.next, "if not has_run_out(row, self._now)", ""), 0),
-    "a stretch does": (rewritten(Reader.stretch, " and not has_run_out(each[1], now)", ""), 1),
+    "a stretch does": (rewritten(Reader.stretch, "= None, self.now,", "= None, 1,"), 1),
     "a sure entry is judged by its deadline": (rewritten(Walk.next, "], self._now)", "], 1)"), 0),
     "an unsure entry is judged by its row's": (
         rewritten(Walk._judge_by_rows, "has_run_out(row, self._now)", "False"),

@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -9,6 +10,7 @@ from sqlalchemy import func, insert, select, update
 
 from cassorm import Entity, Session, bulk_load, check, inspect, set_ttl
 from cassorm.asyncio import AsyncSession, create_async_engine
+from cassorm.engine.dialect import database_of
 from cassorm.exc import Conflict, InvalidValue, ModelError, NotUnique
 from cassorm.store.requests import ReadCatalog
 from cassorm_tests.maintenance.raw import contents, store_of
@@ -184,7 +186,7 @@ def test_a_commit_that_rests_on_a_read_conflicts(engine, wait, how):
 def test_an_open_session_lets_go(engine, wait):
     store(engine, Badge(id="a"), Badge(id="b"), Badge(id="c"))
     with Session(engine) as session:
-        a, b, c = session.get_many(Badge, ["a", "b", "c"])
+        _, b, c = session.get_many(Badge, ["a", "b", "c"])
         retime(engine, "c", 500)
         wait(61)
         store(engine, Badge(id="b", uses=2))
@@ -209,6 +211,38 @@ def test_bulk_load(engine, wait, on_duplicate):
     assert visible(engine) == "c"
 
 
+@pytest.mark.parametrize("order", [(), (Badge.level,)])
+def test_pages_pass_over_many_that_have_run_out(engine, wait, order):
+    bulk_load(
+        engine,
+        [*(Badge(level=n) for n in range(600)), *(set_ttl(Badge(id=id, level=600), None) for id in "abc")],
+    )
+    wait(61)
+    statement, store = select(Badge).order_by(*order), database_of(engine).store
+    with Session(engine) as session:
+        before = store.sent
+        first = session.paginate(statement, size=2)
+        assert store.sent - before < 120
+        second = session.paginate(statement, size=2, cursor=first.next)
+        assert sorted(each.id for each in [*first, *second]) == ["a", "b", "c"]
+        assert list(session.paginate(statement, size=2, cursor=second.previous)) == list(first)
+
+
+def test_of_rivals_for_what_has_run_out_one_wins(engine, wait):
+    def take(id):
+        try:
+            store(engine, Badge(id=id, code="prize"))
+        except NotUnique:
+            return False
+        return True
+
+    with ThreadPoolExecutor(4) as threads:
+        for _ in range(5):
+            assert sum(threads.map(take, "aabb")) == 1
+            assert visible(engine) in ("a", "b")
+            wait(61)
+
+
 def test_asyncio(engine, url, wait):
     async def main():
         async with AsyncSession(other := create_async_engine(url)) as session:
@@ -231,7 +265,7 @@ def test_a_store_is_of_the_first_format_until_it_has_a_deadline(engine, wait):
 
 @pytest.mark.parametrize("ttl", [0, -1, True, "60", float("nan"), 1e30, timedelta(0), datetime(2030, 1, 1)])
 def test_a_bad_ttl_is_refused(ttl):
-    with pytest.raises(InvalidValue, match="Badge 'a' cannot have the ttl .* Give a positive number"):
+    with pytest.raises(InvalidValue, match=r"Badge 'a' cannot have the ttl .* Give a positive number"):
         set_ttl(Badge(id="a"), ttl)
     with pytest.raises(ModelError, match="Bad: its `ttl` is"):
         type(Entity)("Bad", (Entity,), {}, ttl=ttl)

@@ -8,7 +8,7 @@ import attrs
 from msgspec import Struct, structs
 
 from cassorm.protocol.cells import Intent, Meta
-from cassorm.protocol.entries import SURE, written_at
+from cassorm.protocol.entries import SURE, SURE_UNTIL, written_at
 from cassorm.protocol.layout import birth_in, id_in, sort_in
 from cassorm.store import requests
 from cassorm.store.requests import NoReply, Row
@@ -97,7 +97,8 @@ def _base(key: requests.Key, version: str | None, meta: bytes | None) -> str:
     if meta is None:
         return "-" if version is None else f"v{version}"
     found = Meta.of(Row(key, meta=meta))
-    return f"v{version}{_words(found.birth)}{_time(found.tick)}"
+    until = f" until {_time(found.deadline)}" if found.deadline else ""
+    return f"v{version}{_words(found.birth)}{_time(found.tick)}{until}"
 
 
 def _intent(row: Row) -> str:
@@ -107,7 +108,7 @@ def _intent(row: Row) -> str:
 
 
 def _entry(partition: bytes, key: bytes, state: bytes) -> str:
-    kind = "sure" if state.startswith(SURE) else "unsure"
+    kind = "sure" if state.startswith((SURE, SURE_UNTIL)) else "unsure"
     return f"{kind} {_place(partition, key)} {_time(written_at(state))}"
 
 
