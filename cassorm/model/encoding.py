@@ -178,14 +178,20 @@ def _keys_text(relationship: Relationship, keys: Any) -> str | None:
     return encode_many(keys) if relationship.shape == "many" else encode_named(keys)
 
 
+def characters_in(row: Row) -> int:
+    count = len("".join(row.props.values()))
+    if row.assocs or row.manyassocs or row.namedassocs:
+        count += len("".join([*row.assocs.values(), *row.manyassocs.values(), *row.namedassocs.values()]))
+    return count
+
+
 def within_limit(row: Row, state: State) -> Row:
-    texts = [*row.props.values(), *row.assocs.values(), *row.manyassocs.values(), *row.namedassocs.values()]
-    if sum(map(len, texts)) * 4 > MAX_ENTITY_BYTES:  # no character takes more than four bytes
-        sizes = {key: len(text.encode()) for name in _MAPS for key, text in getattr(row, name).items()}
-        if (size := sum(len(text.encode()) for text in texts)) > MAX_ENTITY_BYTES:
+    if characters_in(row) * 4 > MAX_ENTITY_BYTES:  # no character takes more than four bytes
+        cells = [(len(text.encode()), key) for texts in _maps_of(row) for key, text in texts.items()]
+        if (size := sum(length for length, _ in cells)) > MAX_ENTITY_BYTES:
             raise LimitExceeded(
                 f"{state.mapper.name} {state.key!r} takes {size:,} bytes, most of them in "
-                f"{state.mapper.name}.{max(sizes, key=sizes.__getitem__)}, and the limit is 8 MiB. "
+                f"{state.mapper.name}.{max(cells)[1]}, and the limit is 8 MiB. "
                 "Nothing was "
                 "stored. Split the value among several entities, or keep it outside the store."
             )

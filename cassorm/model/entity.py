@@ -152,6 +152,8 @@ def _begin_life(entity: Entity) -> None:
         cast(GeneratedState, state).id = id
     else:
         state = attach_state(entity, mapper, checked_key(mapper.name, mapper.id_prefix, id), None)
+    if not mapper.links:
+        return
     try:
         for link, value in [(link, values.pop(link.name)) for link in mapper.links]:
             if value is not LEFT_OUT:

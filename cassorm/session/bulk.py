@@ -15,7 +15,7 @@ from cassorm.engine.database import Database
 from cassorm.engine.dialect import database_of
 from cassorm.exc import CommitUnknown, Conflict, NotUnique
 from cassorm.model import relinking
-from cassorm.model.encoding import check_complete, encode, for_storing
+from cassorm.model.encoding import characters_in, check_complete, encode, for_storing
 from cassorm.model.entity import Entity
 from cassorm.model.ids import spend_id
 from cassorm.model.mapper import Mapper
@@ -30,7 +30,7 @@ from cassorm.store.requests import Key, PutRow, Row, Write
 
 OnDuplicate = Literal["error", "skip", "replace"]
 
-_GROUP_ENTITIES = 500
+_GROUP_ENTITIES = 700  # larger groups cost the server less, and smaller ones overlap better
 _GROUP_CHARACTERS = 4_000_000
 
 
@@ -125,7 +125,7 @@ class BulkLoad:
         draft = for_storing(mapper, draft, "Default", app_version or database.options.app_version, now)
         change = EntityChange(database.layout_for(mapper), draft.key, None, draft, fresh=fresh)
         self._group.append(_Item(entity, change))
-        self._characters += sum(map(len, draft.props.values())) + sum(map(len, draft.manyassocs.values()))
+        self._characters += characters_in(draft)
         return len(self._group) >= _GROUP_ENTITIES or self._characters >= _GROUP_CHARACTERS
 
     def store(self, may_leave: Callable[[Wave], bool] | None = None) -> Steps[None]:

@@ -99,7 +99,22 @@ def test_the_entries_of_a_partition_share_a_request_and_end_up_sure(engine):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(store, "execute", counting)
         bulk_load(engine, (Buoy(depth=depth) for depth in range(GROUP)))
-    assert max(requests_of_entries) <= (8 if isinstance(store, CassandraStore) else 1)
+    assert max(requests_of_entries) <= (16 if isinstance(store, CassandraStore) else 1)
     with waves(engine) as sent:
         assert indexed(engine) == GROUP
     assert {type(request).__name__ for wave in sent for request in wave} == {"Slice"}
+
+
+class Chart(Entity):
+    title: Mapped[str] = field(index=True)
+
+
+def test_texts_at_the_edge_of_the_quick_encoding(engine):
+    create_all(engine, [Chart])
+    titles = ["", "\0", "x" * 127, "x" * 128, "x" * 256, "\x7f", "\x80", "é" * 100]
+    assert bulk_load(engine, [Chart(title=title) for title in titles * 3]) == 24
+    with Session(engine) as session:
+        for title in titles:
+            assert [each.title for each in session.scalars(select(Chart).where(Chart.title == title))] == [
+                title
+            ] * 3

@@ -15,6 +15,7 @@ _sized_long = Struct(">iq").pack
 _parameters = Struct(">HBH").pack
 
 NULL = _int(-1)
+_INTS = [_int(number).decode() for number in range(128)]  # those whose bytes are ASCII
 
 
 def blob(value: bytes | None) -> bytes:
@@ -48,11 +49,15 @@ def blob_list(values: Sequence[bytes]) -> bytes:
 def text_map(value: Mapping[str, str]) -> bytes:
     if not value:
         return NULL
-    parts: list[bytes] = []
-    for name, item in value.items():
-        key, encoded = name.encode(), item.encode()
-        parts += _int(len(key)), key, _int(len(encoded)), encoded
-    items = b"".join(parts)
+    try:  # with short ASCII texts, twice as quick as encoding each
+        sized = [f"{_INTS[len(name)]}{name}{_INTS[len(item)]}{item}" for name, item in value.items()]
+        items = "".join(sized).encode("ascii")
+    except (IndexError, UnicodeEncodeError):
+        parts: list[bytes] = []
+        for name, item in value.items():
+            key, encoded = name.encode(), item.encode()
+            parts += _int(len(key)), key, _int(len(encoded)), encoded
+        items = b"".join(parts)
     return _sized_int(4 + len(items), len(value)) + items
 
 

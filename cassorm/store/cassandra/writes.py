@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -61,16 +62,18 @@ def _locate(key: Key) -> tuple[str, bytes]:
     return ("entity", key.encode()) if isinstance(key, str) else ("claim", key)
 
 
+@lru_cache(256)
+def _common_texts(*texts: str | None) -> tuple[bytes, ...]:
+    return tuple(map(text, texts))
+
+
 def _state(row: Row) -> list[bytes]:
     if not isinstance(row.key, str):
         return [text(row.version), blob(row.meta), text(row.owner)]
     return [
         text(row.version),
         blob(row.meta),
-        text(row.type),
-        text(row.appversion),
-        text(row.storeversion),
-        text(row.usecase),
+        *_common_texts(row.type, row.appversion, row.storeversion, row.usecase),
         bigint(row.modified),
         text_map(row.props),
         text_map(row.assocs),
