@@ -190,7 +190,11 @@ class Catalog:
     def stamp_format(self) -> Steps[None]:
         while _FORMAT_ITEM not in self._items:
             self._is_founder = True
-            yield from self._swap(_FORMAT_ITEM, None, FIRST_FORMAT)
+            yield from self._swap(_FORMAT_ITEM, None, FORMAT)
+
+    @property
+    def allows_joint_commits(self) -> bool:
+        return self._items.get(_FORMAT_ITEM) == FORMAT
 
     def has_deadlines(self, type_name: str) -> bool:
         """Whether any row of the type was ever to have one."""

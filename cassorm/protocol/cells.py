@@ -135,6 +135,19 @@ def unpack_row(key: Key, image: Any) -> Row:
         raise _corrupt(key, "packed row") from None
 
 
+Decider = tuple[str, bytes]
+"""A row's key, and the birth and tick of the state on which a joint commit's intent must land."""
+
+
+def decider_of(row: Row) -> Decider:
+    return row.key, (row.meta or _NO_META)[1:17]
+
+
+_JOINT = (
+    b"\xc1"  # no msgpack: a program of format 1 must not take a joint intent for one that a record decides
+)
+
+
 class Intent(Struct, array_like=True, gc=False):
     """A transaction's hold on a row, and the state that the row has if the transaction commits."""
 
@@ -145,16 +158,17 @@ class Intent(Struct, array_like=True, gc=False):
     meta: bytes | None
     image: bytes | None  # None deletes the row
     validates: bool = False  # the owner takes its place among serializable commits before its commit point
+    deciders: list[Decider] = []  # of a joint commit
 
     @staticmethod
     def of(row: Row) -> Intent:
         try:
-            return _decode_intent(row.intent or b"")
+            return _decode_intent((row.intent or b"").removeprefix(_JOINT))
         except DecodeError:
             raise _corrupt(row.key, "intent") from None
 
     def pack(self) -> bytes:
-        return _encode(self)
+        return _JOINT + _encode(self) if self.deciders else _encode(self)
 
     def intended(self, key: Key) -> Row | None:
         return None if self.image is None else unpack_row(key, self.image)

@@ -5,12 +5,16 @@ from __future__ import annotations
 import random
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from cassorm.exc import Unavailable
 from cassorm.protocol.catalog import Catalog
 from cassorm.protocol.steps import Pause, Steps, chunks
-from cassorm.store.requests import Mutation, NoReply, Request, Write
+from cassorm.store.requests import Key, Mutation, NoReply, Request, Write
+
+if TYPE_CHECKING:
+    from cassorm.protocol.joint import JointAttempt
 
 WAVE_SIZE = 2000
 """Rows or mutations in one wave, so that `timeout` bounds a step of a large job and not the whole."""
@@ -37,6 +41,8 @@ class Client:
         self.catalog = Catalog(self, create_if_missing)
         self.idle_writers: list[bytes] = []
         self._signers: list[tuple[bytes, int]] = []
+        # Each is listed for as long as its deferred work lasts.
+        self.unapplied: WeakValueDictionary[Key, JointAttempt] = WeakValueDictionary()
 
     def after_fork(self, defer: Callable[[Steps[Any]], None]) -> None:
         self.defer = defer

@@ -9,6 +9,7 @@ from cassorm.protocol.changes import Change, ClaimChange, EntityChange, claims_f
 from cassorm.protocol.claims import clear_the_way
 from cassorm.protocol.client import Client
 from cassorm.protocol.deadlines import deadline_of, lengthens, with_deadline
+from cassorm.protocol.joint import JointAttempt, can_be_joint
 from cassorm.protocol.layout import Layout
 from cassorm.protocol.one_row import insert_fresh, swap
 from cassorm.protocol.reaping import clear_obstacles
@@ -93,8 +94,7 @@ def _store(
     validate: Validate | None,
     hold: float | None,
 ) -> Steps[None]:
-    if doubted := [change for change in changes if not change.trusted]:
-        rebase_all(doubted, (yield from read_rows(client, [change.key for change in doubted], contender)))
+    yield from _read_doubted(client, changes, contender)
     only = changes[0]
     if len(changes) == 1 and isinstance(only, EntityChange) and not validate and only.draft is not None:
         # A swap could land after the deadline that it puts off. An intent makes readers wait for the outcome.
@@ -104,4 +104,14 @@ def _store(
             return (yield from insert_fresh(client, [only]))
     # A lone delete, or an insert under a chosen id, comes here too: after a lost reply an absent row
     # could not tell what happened, but a commit record can.
+    if not validate and client.catalog.allows_joint_commits and can_be_joint(changes):
+        if (yield from JointAttempt(client, changes, contender, hold).run(layouts)):
+            return
+        contender.transaction = None  # what is left of that attempt is in the way like any other's
+        yield from _read_doubted(client, changes, contender)
     yield from transact(client, changes, layouts, contender, validate, hold)
+
+
+def _read_doubted(client: Client, changes: Sequence[Change], contender: Contender) -> Steps[None]:
+    if doubted := [change for change in changes if not change.trusted]:
+        rebase_all(doubted, (yield from read_rows(client, [change.key for change in doubted], contender)))

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _ENTRY_TRACE_LIFE = 60
 _ROW_TRACE_LIFE = 24 * 3600
 
-_TRACES = b"departed"  # where an index's partitions have its id
+TRACES = b"departed"  # where an index's partitions have its id
 
 
 class Watch(Struct):
@@ -36,7 +36,7 @@ class Watch(Struct):
 
 
 def watch_entries(partitions: Iterable[bytes], start: bytes, end: bytes) -> Watch:
-    return Watch(Slice([_TRACES + each for each in partitions], start, end, WAVE_SIZE), _ENTRY_TRACE_LIFE)
+    return Watch(Slice([TRACES + each for each in partitions], start, end, WAVE_SIZE), _ENTRY_TRACE_LIFE)
 
 
 def watch_keys(keys: Iterable[Key]) -> Watch:
@@ -52,15 +52,15 @@ def _watch_rows(partitions: list[bytes]) -> Watch:
 
 
 def _of_key(key: Key) -> bytes:
-    return _TRACES + digest(key.encode() if isinstance(key, str) else key)
+    return TRACES + digest(key.encode() if isinstance(key, str) else key)
 
 
 def _of_type(name: str, shard: int) -> bytes:
-    return _TRACES + digest(name.encode()) + shard.to_bytes(1)
+    return TRACES + digest(name.encode()) + shard.to_bytes(1)
 
 
 def entry_trace(place: Place, timestamp: int) -> Mutation:
-    return PutEntry(_TRACES + place[0], place[1], timestamp.to_bytes(8), timestamp, _ENTRY_TRACE_LIFE)
+    return PutEntry(TRACES + place[0], place[1], timestamp.to_bytes(8), timestamp, _ENTRY_TRACE_LIFE)
 
 
 def row_traces(client: Client, changes: Iterable[Change]) -> list[Mutation]:

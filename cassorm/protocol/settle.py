@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from cassorm.protocol.cells import Intent, base_of, deadline_in
+from cassorm.protocol.cells import Decider, Intent, Meta, base_of, deadline_in
 from cassorm.protocol.client import WAVE_SIZE, Client
 from cassorm.protocol.deadlines import deadline_of, ttl_until
 from cassorm.protocol.steps import Steps, chunks, gather
+from cassorm.protocol.verdicts import verdict
 from cassorm.store.requests import (
     Decide,
     DeleteRow,
@@ -20,6 +21,7 @@ from cassorm.store.requests import (
     ReadRecords,
     ReadRows,
     Row,
+    SwapRow,
 )
 
 PATIENCE = 5.0
@@ -42,7 +44,8 @@ class Contender(Struct):
         return intent.transaction != self.transaction and (intent.validates or not self.validating)
 
     def may_abort(self, client: Client, intent: Intent) -> bool:
-        if self.age <= intent.age or intent.expires < client.microseconds():
+        # A joint commit waits for nobody, so it is sooner waited for than aborted.
+        if (self.age <= intent.age and not intent.deciders) or intent.expires < client.microseconds():
             return True
         if self.waiting_since is None:
             self.waiting_since = client.monotonic()
@@ -65,6 +68,11 @@ def stamped(key: Key, state: Row | None, intent_time: int, now: int) -> Mutation
     return PutRow(state, intent_time, ttl_until(deadline_of(state), now))
 
 
+def nudged(row: Row) -> Row:
+    """The same content on a new base, on which no write that is on its way can land. Alike for everybody."""
+    return structs.replace(row, meta=Meta.of(row).advanced(0, None).pack())
+
+
 def read_rows(
     client: Client, keys: Sequence[Key], contender: Contender | None = None
 ) -> Steps[dict[Key, Row]]:
@@ -74,6 +82,8 @@ def read_rows(
         for chunk in chunks(keys, WAVE_SIZE):
             found |= yield from read_rows(client, chunk, contender)
         return found
+    if client.unapplied:  # quicker than to meet this process's own intents, and work out what they mean
+        yield from gather(own.apply() for own in dict.fromkeys(map(client.unapplied.get, keys)) if own)
     rows: dict[Key, Row] = (yield from client.ask(ReadRows(keys))) if keys else {}
     for row in rows.values():
         if row.intent is not None or row.version is None:
@@ -97,13 +107,13 @@ def settle(client: Client, rows: Iterable[Row], contender: Contender | None = No
         again, outcomes = yield from client.ask_all([ReadRows(list(seen), True), ReadRecords(transactions)])
         outcomes = decided | outcomes
         current = _sort_out(again.values(), states)
+        standing = {key: intents[key] for key, row in current.items() if row.intent == seen[key].intent}
+        outcomes |= yield from _verdicts(client, standing.values(), outcomes)
         writes: list[Mutation] = []
-        overdue: dict[bytes, None] = {}
+        overdue: dict[bytes, Intent] = {}
         blocked = False
-        for key, row in list(current.items()):
-            if row.intent != seen[key].intent:
-                continue
-            intent = intents[key]
+        for key, intent in standing.items():
+            row = current[key]
             state = intent.present(row)
             deadline = deadline_in(intent.meta)
             # The store may drop a row that has run out from under an intent, which it keeps.
@@ -111,13 +121,15 @@ def settle(client: Client, rows: Iterable[Row], contender: Contender | None = No
             if spent or intent.transaction in outcomes:
                 if not spent and outcomes[intent.transaction]:
                     state = intent.intended(key)
+                elif not spent and intent.deciders:
+                    state = state and nudged(state)
                 assert row.intent_time is not None
                 writes.append(stamped(key, state, row.intent_time, client.microseconds()))
             elif 0 < deadline <= client.microseconds() and intent.transaction != own:
                 # The commit may have found the row alive. Nobody calls it gone until that is decided.
                 waiter = waiter or Contender(new_age(client))
                 if waiter.may_abort(client, intent):
-                    overdue[intent.transaction] = None
+                    overdue[intent.transaction] = intent
                 else:
                     blocked = True
                 continue
@@ -126,7 +138,7 @@ def settle(client: Client, rows: Iterable[Row], contender: Contender | None = No
                     client.defer(read_rows(client, [key], Contender(0)))
             elif contender.minds(intent):
                 if contender.may_abort(client, intent):
-                    overdue[intent.transaction] = None
+                    overdue[intent.transaction] = intent
                 else:
                     blocked = True
                 continue
@@ -135,7 +147,10 @@ def settle(client: Client, rows: Iterable[Row], contender: Contender | None = No
         # A state is used only once it is on a quorum.
         yield from client.write(writes)
         if overdue:
-            answers = yield from gather(decide(client, transaction, False) for transaction in overdue)
+            assert waiter is not None
+            answers = yield from gather(
+                force_outcome(client, id, intent.deciders, waiter) for id, intent in overdue.items()
+            )
             decided.update(zip(overdue, answers, strict=True))
         elif blocked:
             yield backoff.pause(at_most=0.05)
@@ -154,13 +169,42 @@ def _sort_out(rows: Iterable[Row], states: dict[Key, Row | None]) -> dict[Key, R
     return held
 
 
-def decide(client: Client, transaction: bytes, committed: bool) -> Steps[bool]:
-    """Propose a transaction's outcome, and return the one that stands."""
+def _verdicts(
+    client: Client, intents: Iterable[Intent], known: dict[bytes, bool]
+) -> Steps[dict[bytes, bool]]:
+    """The outcomes of those joint commits that have one, and no record of it."""
+    joint = {each.transaction: each.deciders for each in intents if each.deciders}
+    joint = {id: deciders for id, deciders in joint.items() if id not in known}
+    answers = yield from gather(verdict(client, id, deciders) for id, deciders in joint.items())
+    return {id: answer for id, answer in zip(joint, answers, strict=True) if isinstance(answer, bool)}
+
+
+def force_outcome(
+    client: Client, transaction: bytes, deciders: list[Decider], contender: Contender
+) -> Steps[bool]:
+    """Abort a transaction unless it has committed, and tell whether it has."""
+    if not deciders:
+        return (yield from _record_abort(client, transaction))
+    # If the contender itself holds the row that has to move, it gives way as it would to any rival.
+    contender = structs.replace(contender, transaction=None, validating=False)
+    backoff = client.backoff()
+    while isinstance(found := (yield from verdict(client, transaction, deciders)), Row):
+        state = (yield from settle(client, [found], contender)).get(found.key)
+        if state and state.meta == found.meta:
+            (reply,) = yield (SwapRow(nudged(state), state.version, state.meta),)
+            if isinstance(reply, Exception) and not isinstance(reply, NoReply):
+                raise reply
+            if reply is not True:
+                yield from backoff.wait(reply or f"the row {found.key!r} stayed busy")
+    return found
+
+
+def _record_abort(client: Client, transaction: bytes) -> Steps[bool]:
     backoff = client.backoff()
     while True:
-        (reply,) = yield (Decide(transaction, committed),)
+        (reply,) = yield (Decide(transaction, False),)
         if reply is True:
-            return committed
+            return False
         if isinstance(reply, Exception) and not isinstance(reply, NoReply):
             raise reply
         outcomes: dict[bytes, bool] = yield from client.ask(ReadRecords([transaction]))

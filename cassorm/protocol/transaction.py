@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cassorm.exc import CassormError, Conflict, Unavailable
-from cassorm.protocol.cells import Intent, base_of, pack_row
+from cassorm.protocol.cells import Decider, Intent, base_of, pack_row
 from cassorm.protocol.changes import Change, ClaimChange, rebase_all
 from cassorm.protocol.client import WAVE_SIZE, Client
 from cassorm.protocol.deadlines import deadline_of, living
 from cassorm.protocol.departures import row_traces
 from cassorm.protocol.layout import Layout
 from cassorm.protocol.one_row import resolving, truths_of, unknown
-from cassorm.protocol.settle import Contender, decide, read_rows, settle, stamped
+from cassorm.protocol.settle import Contender, force_outcome, read_rows, settle, stamped
 from cassorm.protocol.steps import Steps, chunks
 from cassorm.store.requests import (
     FIRST_WRITE,
@@ -74,6 +74,7 @@ class Attempt:
         seconds = HOLD + _HOLD_PER_ROW * len(changes) if hold is None else hold
         self._expires = client.microseconds() + int(seconds * 1_000_000)
         self._validates = False
+        self._deciders: list[Decider] = []
         self._held: dict[Key, Change] = {}  # every row on which an intent of this attempt may stand
         self._plain: set[Key] = set()  # those whose intent has the time FIRST_WRITE
         self._retractions: list[Mutation] = []
@@ -135,24 +136,11 @@ class Attempt:
         changes = [change for change in changes if change.old or change.draft]
         now = client.microseconds()
         for change in changes:
-            change.plan(client, now=now)
-            version, meta = base_of(change.old)
-            image = change.new and pack_row(change.new)
-            intent = Intent(
-                self._id, self._contender.age, self._expires, version, meta, image or None, self._validates
-            ).pack()
-            # An insert sets the type too, so that a scan of the type meets its intent.
-            type_name = change.new.type if change.new and change.old is None else None
-            if change.old and deadline_of(change.old):  # and this one may outlast the row under it
-                type_name = change.old.type
-            if change.fresh and isinstance(change.key, str):
-                change.fresh = False
-                self._plain.add(change.key)
-                plain.append(PutIntent(change.key, intent, type_name))
+            if isinstance(request := self._request_for(change, now), PutIntent):
+                plain.append(request)
             else:
                 conditional.append(change)
-                wave.append(SetIntent(change.key, version, meta, intent, type_name))
-            self._held[change.key] = change
+                wave.append(request)
             plain += change.entries.marks()
         plain += row_traces(client, changes)
         writes = [Write(plain)] if plain else []
@@ -165,6 +153,24 @@ class Attempt:
             if isinstance(reply, Exception) and not isinstance(reply, NoReply):
                 raise reply
         return (yield from self._look_into(failed)) if failed else []
+
+    def _request_for(self, change: Change, now: int) -> PutIntent | SetIntent:
+        """Plan the change, and count its row as held."""
+        change.plan(self._client, now=now)
+        old, (version, meta) = change.old, base_of(change.old)
+        image = pack_row(change.new) if change.new else None
+        age, deciders = self._contender.age, self._deciders
+        intent = Intent(self._id, age, self._expires, version, meta, image, self._validates, deciders).pack()
+        # An insert sets the type too, so that a scan of the type meets its intent.
+        type_name = change.new.type if change.new and old is None else None
+        if old and deadline_of(old):  # and this one may outlast the row under it
+            type_name = old.type
+        self._held[change.key] = change
+        if change.fresh and isinstance(change.key, str):
+            change.fresh = False
+            self._plain.add(change.key)
+            return PutIntent(change.key, intent, type_name)
+        return SetIntent(change.key, version, meta, intent, type_name, decides=bool(deciders))
 
     def _look_into(self, failed: list[tuple[Change, NoReply | bool]]) -> Steps[list[Change]]:
         rows: dict[Key, Row] = yield from self._client.ask(ReadRows([change.key for change, _ in failed]))
@@ -211,7 +217,7 @@ class Attempt:
         return True, times
 
     def _resolve(self) -> Steps[bool]:
-        committed = yield from decide(self._client, self._id, False)
+        committed = yield from force_outcome(self._client, self._id, self._deciders, self._contender)
         self._client.defer(self._finish() if committed else self._clear_away())
         return committed
 
@@ -228,10 +234,13 @@ class Attempt:
             }
         now = self._client.microseconds()
         return [
-            stamped(key, change.new if committed else change.old, found[key], now)
+            stamped(key, change.new if committed else self._restored(change), found[key], now)
             for key, change in self._held.items()
             if key in found
         ]
+
+    def _restored(self, change: Change) -> Row | None:
+        return change.old
 
     def _send_once(self, times: list[Any], committed: bool) -> Steps[bool]:
         """One try at ending the intents, for a caller who already has an answer and should not wait."""

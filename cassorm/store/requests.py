@@ -87,6 +87,12 @@ class DeleteEntry(Struct, gc=False):
     timestamp: int
 
 
+class KeepRecord(Struct, gc=False):
+    """Write a lasting record of a commit, at `FIRST_WRITE`."""
+
+    transaction: bytes
+
+
 class RetireRecord(Struct, gc=False):
     """Write a commit record that expires after `RECORD_TTL`, at a timestamp above every ballot."""
 
@@ -94,7 +100,7 @@ class RetireRecord(Struct, gc=False):
     committed: bool
 
 
-Mutation: TypeAlias = PutRow | DeleteRow | PutIntent | PutEntry | DeleteEntry | RetireRecord
+Mutation: TypeAlias = PutRow | DeleteRow | PutIntent | PutEntry | DeleteEntry | KeepRecord | RetireRecord
 
 
 class Write(Struct):
@@ -123,7 +129,7 @@ class SetIntent(Struct):
     """Whether it applied: set `intent`, and `type` if given, under the condition of `SwapRow`.
 
     A missing row has a null version and meta. The intent's write time is above that of all earlier
-    conditional writes to the row.
+    conditional writes to the row. One that `decides` is part of a commit point.
     """
 
     key: Key
@@ -131,6 +137,7 @@ class SetIntent(Struct):
     meta: bytes | None
     intent: bytes
     type: str | None = None
+    decides: bool = False
 
 
 class Decide(Struct):

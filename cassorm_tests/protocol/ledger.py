@@ -1,13 +1,14 @@
 """What is truly stored, and the promises checked against it.
 
-A commit takes effect when the modelled cluster says so: when Paxos chooses its row or its record, or a
-replica takes its unconditional insert. Its effects are those that the workload asked for. Nothing here
-looks at an intent, a tick or a token.
+A commit takes effect when the modelled cluster says so: when Paxos chooses its row, its record or the last
+of its deciding intents, or a replica takes its unconditional insert. Its effects are those that the workload
+asked for. Nothing here looks at a tick, a token, or more of an intent than its id.
 """
 
 from collections import Counter, defaultdict
 
-from cassorm.store.requests import FIRST_WRITE, Decide, PutRow, Row, SwapRow
+from cassorm.protocol.cells import Intent
+from cassorm.store.requests import FIRST_WRITE, Decide, PutRow, Row, SetIntent, SwapRow
 from cassorm_tests.protocol.accounts import ACCOUNT, EMAIL, content
 
 ATOMIC = "1 (atomic)"
@@ -50,6 +51,7 @@ class Ledger:
         self.commits = {}
         self.stored = []
         self._guards = set()
+        self._deciding = defaultdict(set)  # an attempt's id: the rows that have taken its intent
         for row in rows:
             self.history[row.key] = [(row, None)]
             if claim := _claim_of(row):
@@ -71,8 +73,18 @@ class Ledger:
             commit = self.commits.get(write.row.props["by"])
             if commit and not commit.stored and len(commit.bases) == 1:
                 self.store(commit)
-        elif commit and (kind is SwapRow or (kind is Decide and write.committed)):
+        elif commit and kind is SwapRow:  # or else the commit is only moving a row on, to abort another
+            meant = (commit.bases | commit.writes).get(write.row.key)
+            if len(commit.bases) == 1 and content(write.row) == content(meant):
+                self.store(commit)
+        elif commit and kind is Decide and write.committed:
             self.store(commit)
+        elif commit and kind is SetIntent and write.decides:
+            taken = self._deciding[Intent.of(Row(write.key, intent=write.intent)).transaction]
+            if write.key not in taken:
+                taken.add(write.key)
+                if taken == {key for key, base in commit.bases.items() if base}:
+                    self.store(commit)
 
     def store(self, commit):
         self._note("TRUTH", commit.name, "takes effect")

@@ -98,7 +98,7 @@ class Chase:
 
 
 NO_ROW_TRACES = rewritten(departures.row_traces, "if not gone:", "if True:")
-NO_ENTRY_TRACES = rewritten(departures.entry_trace, "_TRACES + place[0]", "_TRACES")
+NO_ENTRY_TRACES = rewritten(departures.entry_trace, "TRACES + place[0]", "TRACES")
 NO_VERSIONS = rewritten(searches.RecordedScan.recheck, "> 1:", "< 0:")
 
 CHASES = [

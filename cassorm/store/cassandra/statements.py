@@ -106,6 +106,7 @@ def statements(options: Options) -> dict[str, str]:
         "entry.delete": f"DELETE FROM {index} USING TIMESTAMP ? WHERE {entry}",
         "record.read": f"SELECT id, committed FROM {commits} WHERE id IN ?",
         "record.decide": f"{record} IF NOT EXISTS USING TTL ?",
+        "record.keep": f"{record} USING TIMESTAMP {FIRST_WRITE}",
         "record.retire": f"{record} USING TTL {RECORD_TTL} AND TIMESTAMP {_RETIRED}",
         "catalog.read": f'SELECT name, value FROM {catalog} WHERE "partition" = 0',
         "catalog.swap": f'UPDATE {catalog} SET value = ? WHERE "partition" = 0 AND name = ? IF value = ?',

@@ -23,6 +23,7 @@ from cassorm.store.requests import (
     Decide,
     DeleteEntry,
     DeleteRow,
+    KeepRecord,
     Key,
     Mutation,
     PutEntry,
@@ -139,6 +140,8 @@ def _bind(mutation: Mutation | _PutEntries) -> tuple[str, bytes, list[bytes], in
         key = mutation.key.encode()
         return "entity.intend_first", key, [blob(mutation.intent), text(mutation.type), blob(key)], 0
     key = mutation.transaction
+    if isinstance(mutation, KeepRecord):
+        return "record.keep", key, [blob(key), wire.boolean(True)], 0
     return "record.retire", key, [blob(key), wire.boolean(mutation.committed)], 0
 
 

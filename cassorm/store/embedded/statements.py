@@ -144,6 +144,7 @@ DECIDE = """INSERT INTO "{t}_commits" VALUES (?, ?, ?)
     ON CONFLICT (id) DO UPDATE SET committed = excluded.committed, expires = excluded.expires
     WHERE expires <= ?"""
 
+KEEP_RECORDS = 'INSERT OR IGNORE INTO "{t}_commits" VALUES {values}'
 RETIRE_RECORDS = 'INSERT OR REPLACE INTO "{t}_commits" VALUES {values}'
 READ_RECORDS = 'SELECT id, committed, expires FROM "{t}_commits" WHERE id IN ({values})'
 

@@ -83,7 +83,7 @@ class Tables:
         What a power cut loses after it (applies, confirmed entries) is made again from the record.
         """
         if type(request) is not r.Write:
-            return type(request) in _COMMIT_POINTS
+            return request.decides if type(request) is r.SetIntent else type(request) in _COMMIT_POINTS
         firsts = [m.row.key for m in request.mutations if type(m) is r.PutRow and m.timestamp == FIRST_WRITE]
         # Over a first intent, a first write is only an apply.
         return any(
@@ -136,6 +136,7 @@ class Tables:
         entries: list[tuple[Any, ...]] = []
         tombstones: list[tuple[Any, ...]] = []
         records: list[tuple[Any, ...]] = []
+        kept: list[tuple[Any, ...]] = []
         ttls: list[tuple[Any, ...]] = []
         for m in request.mutations:  # timestamps decide, so their order does not matter
             if isinstance(m, r.PutEntry):
@@ -150,6 +151,8 @@ class Tables:
                 tombstones.append((m.partition, m.key, m.timestamp, expires))
             elif isinstance(m, r.DeleteRow):
                 rows.append((m.key, m.timestamp, None, None, None, None, expires))
+            elif isinstance(m, r.KeepRecord):
+                kept.append((m.transaction, True, None))
             else:
                 records.append((m.transaction, m.committed, now + RECORD_TTL * _SECOND))
         for statement in sql.CREATE_TTLS if ttls else ():
@@ -160,6 +163,7 @@ class Tables:
             (sql.PUT_ENTRIES, entries),
             (sql.PUT_TTLS, ttls),
             (sql.DELETE_ENTRIES, tombstones),
+            (sql.KEEP_RECORDS, kept),
             (sql.RETIRE_RECORDS, records),
         ):
             if values:

@@ -203,6 +203,8 @@ def _update_for(mutation: Mutation, now: float) -> tuple[Address, Partition]:
             return (ROWS, row.key), cells.whole_row(row, at, at).lasting(ttl, now)
         case requests.DeleteEntry(partition, key, at):
             return (INDEX, partition), cells.one_cell(key, None, at)
+        case requests.KeepRecord(transaction):
+            return (RECORDS, transaction), cells.one_cell(OUTCOME, True, FIRST_WRITE)
         case requests.RetireRecord(transaction, committed):
             return (RECORDS, transaction), cells.one_cell(OUTCOME, committed, _RETIRED, EXPIRING)
         case requests.DeleteRow(row_key, at):

@@ -8,6 +8,7 @@ import attrs
 from msgspec import Struct, structs
 
 from cassorm.protocol.cells import Intent, Meta
+from cassorm.protocol.departures import TRACES
 from cassorm.protocol.entries import SURE, SURE_UNTIL, written_at
 from cassorm.protocol.layout import birth_in, id_in, sort_in
 from cassorm.store import requests
@@ -108,6 +109,8 @@ def _intent(row: Row) -> str:
 
 
 def _entry(partition: bytes, key: bytes, state: bytes) -> str:
+    if partition.startswith(TRACES):
+        return f"trace {_partition(partition[len(TRACES) :])}:{key[:4].hex()} {_time(int.from_bytes(state))}"
     kind = "sure" if state.startswith((SURE, SURE_UNTIL)) else "unsure"
     return f"{kind} {_place(partition, key)} {_time(written_at(state))}"
 
