@@ -8,11 +8,12 @@ import random
 import time
 import weakref
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from sqlalchemy.exc import InvalidRequestError
 
 from cassorm.engine.background import Background
+from cassorm.engine.dbapi import RawStore
 from cassorm.engine.echo import log_wave, logging_requests
 from cassorm.exc import CommitUnknown
 from cassorm.model.mapper import Mapper
@@ -62,6 +63,11 @@ class Database:
             return result
         finally:
             steps.close()  # after an interrupt, this lets a commit defer its tidying
+
+    def raw(self, statement: str, parameters: Any, /) -> Any:
+        """A statement in the store's own language reads no intents, so this process's commits go in first."""
+        self.background.drain()
+        return cast(RawStore, self.store).raw(statement, parameters)
 
     def echoing(self, steps: Steps[T]) -> Steps[T]:
         if self.logger.isEnabledFor(logging.INFO):

@@ -126,7 +126,7 @@ class _Dialect(DefaultDialect):
         options = parse_options(url, self._keywords)
         store = self.make_store(options)
         self.database = Database(options, store)
-        return [store], {}
+        return [self.database], {}
 
     def connect(self, *cargs: Any, **cparams: Any) -> Any:
         return dbapi.Connection(*cargs)

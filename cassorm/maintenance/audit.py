@@ -24,6 +24,7 @@ from cassorm.model.mapper import Mapper
 from cassorm.protocol.cells import Intent, base_of, edition_of
 from cassorm.protocol.claims import release
 from cassorm.protocol.deadlines import deadline_of
+from cassorm.protocol.departures import TRACES
 from cassorm.protocol.entries import entry_has_run_out, written_at
 from cassorm.protocol.layout import ID_BYTES, constraint_in, id_in
 from cassorm.protocol.steps import Steps
@@ -213,6 +214,7 @@ class Audit:
 
     def _visit_entries(self, page: list[entries.Stored]) -> Steps[None]:
         job = self._job
+        page = [entry for entry in page if not entry[0].startswith(TRACES)]
         self._count("entries", len(page))
         self._measure(page)
         yield from overdue.check_entries(job, self._indexes, page, mend=self._mend)

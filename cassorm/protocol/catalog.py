@@ -11,7 +11,7 @@ from msgspec import DecodeError, json
 
 from cassorm.exc import Conflict, SchemaError
 from cassorm.protocol.layout import Layout
-from cassorm.protocol.steps import Pause, Steps
+from cassorm.protocol.steps import Steps
 from cassorm.protocol.structures import Structure, Structures
 from cassorm.protocol.succession import inherited, succeeded, unknown_steps
 from cassorm.protocol.upgrades import COUNTS_STEPS, RENAMED, SUPERSEDED
@@ -20,8 +20,8 @@ from cassorm.store.requests import CreateSchema, NoReply, ReadCatalog, Scan, Swa
 if TYPE_CHECKING:
     from cassorm.protocol.client import Client
 
-FIRST_FORMAT, FORMAT = "1", "2"
-"""A store has the first until it holds a deadline."""
+FORMAT = "2"
+_READABLE_FORMATS = ("1", FORMAT)
 
 LEASE = 6.0
 """No commit point is passed, and no query planned, on a copy older than this many seconds."""
@@ -40,7 +40,7 @@ class Catalog:
         self.forget()
 
     def forget(self) -> None:
-        self.loaded = self._is_founder = False
+        self.loaded = False
         self.types: dict[str, Structures] = {}
         self._items: dict[str, str] = {}
         self._built: dict[str, frozenset[bytes]] = {}
@@ -88,7 +88,7 @@ class Catalog:
                 raise
             yield from self._client.ask(CreateSchema())
             items = yield from self._client.ask(ReadCatalog())
-        if items.get(_FORMAT_ITEM, FORMAT) not in (FIRST_FORMAT, FORMAT):
+        if items.get(_FORMAT_ITEM, FORMAT) not in _READABLE_FORMATS:
             raise SchemaError(
                 f"The store has format {items[_FORMAT_ITEM]}, but this cassorm reads only up to "
                 f"format {FORMAT}. Upgrade cassorm."
@@ -108,6 +108,8 @@ class Catalog:
     def admit(self, layouts: Iterable[Layout]) -> Steps[None]:
         """Raise unless this process keeps every index and constraint that these types have."""
         yield from self.renew()
+        if self._items.get(_FORMAT_ITEM) != FORMAT:
+            yield from self.stamp_format()
         for layout in layouts:
             if layout.type_name not in self.types:
                 yield from self.register(layout)
@@ -188,31 +190,19 @@ class Catalog:
         return self.types.get(type_name) == new
 
     def stamp_format(self) -> Steps[None]:
-        while _FORMAT_ITEM not in self._items:
-            self._is_founder = True
-            yield from self._swap(_FORMAT_ITEM, None, FORMAT)
-
-    @property
-    def allows_joint_commits(self) -> bool:
-        return self._items.get(_FORMAT_ITEM) == FORMAT
+        """Before anything is written, so that programs which know only an earlier format stop."""
+        while (found := self._items.get(_FORMAT_ITEM)) != FORMAT:
+            yield from self._swap(_FORMAT_ITEM, found, FORMAT)
 
     def has_deadlines(self, type_name: str) -> bool:
         """Whether any row of the type was ever to have one."""
         return _DEADLINES_ITEM + type_name in self._items
 
-    def allow_deadlines(self, type_names: Iterable[str]) -> Steps[None]:
-        """Before a store's first deadline, raise its format and wait until older programs have seen that."""
+    def note_deadlines(self, type_names: Iterable[str]) -> Steps[None]:
         yield from self.renew()
         for name in sorted(type_names):
-            if self.has_deadlines(name):
-                continue
-            yield from self.load()
-            if not any(item.startswith(_DEADLINES_ITEM) for item in self._items):
-                yield from self.stamp_format()
-                yield from self._swap(_FORMAT_ITEM, FIRST_FORMAT, FORMAT)
-                if not self._is_founder:  # else the store is newer than this program
-                    yield Pause(LEASE)
-            yield from self._swap(_DEADLINES_ITEM + name, None, "yes")
+            if not self.has_deadlines(name):
+                yield from self._swap(_DEADLINES_ITEM + name, None, "yes")
 
     def _swap(self, name: str, old: str | None, new: str) -> Steps[None]:
         """Whatever the reply, the catalog read afterwards tells what stands."""

@@ -33,7 +33,7 @@ def admit(client: Client, entities: Sequence[EntityChange]) -> Steps[list[Layout
 def fix_deadlines(client: Client, entities: Sequence[EntityChange]) -> Steps[None]:
     """Ready the store for the drafts that have deadlines, and then count their lives from now."""
     if mortal := [(change, draft) for change in entities if (draft := change.draft) and deadline_of(draft)]:
-        yield from client.catalog.allow_deadlines({change.layout.type_name for change, _ in mortal})
+        yield from client.catalog.note_deadlines({change.layout.type_name for change, _ in mortal})
         now = client.microseconds()
         for change, draft in mortal:
             if (life := -deadline_of(draft)) > 0:
@@ -104,7 +104,7 @@ def _store(
             return (yield from insert_fresh(client, [only]))
     # A lone delete, or an insert under a chosen id, comes here too: after a lost reply an absent row
     # could not tell what happened, but a commit record can.
-    if not validate and client.catalog.allows_joint_commits and can_be_joint(changes):
+    if not validate and can_be_joint(changes):
         if (yield from JointAttempt(client, changes, contender, hold).run(layouts)):
             return
         contender.transaction = None  # what is left of that attempt is in the way like any other's

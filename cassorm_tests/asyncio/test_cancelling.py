@@ -79,7 +79,8 @@ async def test_a_cancelled_commit_is_whole_or_nothing_and_holds_nobody_up(engine
         indexed = await session.scalars(select(Sailor.id).where(Sailor.coins == coins, Sailor.coins > 0))
         assert sorted(indexed) == (ids if coins else [])
         outcomes.add(coins - before)
-    assert outcomes == {0, 1}
+    # Work that takes over from a cancelled joint commit shuts out the writes that are still on their way.
+    assert outcomes == ({0} if late and rows == 2 else {0, 1})
 
 
 async def test_a_cancelled_retry_gives_up_the_rows_that_it_reserved(engine, sessions):

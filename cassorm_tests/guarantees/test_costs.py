@@ -7,6 +7,8 @@ from cassorm.store.requests import Decide, ReadCatalog, SetIntent, SwapRow
 from cassorm_tests.guarantees.models import Login, Medic
 from cassorm_tests.guarantees.wiretap import Wiretap
 
+MANY = [f"m{number}" for number in range(40)]
+
 
 def edit(ids, **values):
     def work(session):
@@ -39,10 +41,13 @@ COSTS = {
     "change, indexed": (edit(["a"], shift="night"), False, (2, 2, 1)),
     "insert ten": (lambda session: session.add_all(Login() for _ in range(10)), False, (3, 3, 1)),
     "insert, chosen id": (lambda session: session.add(Login(id="bob")), False, (3, 4, 2)),
-    "delete": (lambda session: session.delete(session.get(Login, "ada")), False, (3, 5, 2)),
+    "delete": (lambda session: session.delete(session.get(Login, "ada")), False, (2, 2, 1)),
     "insert, unique": (lambda session: session.add(Login(email="b")), False, (3, 5, 2)),
     "change, unique": (lambda session: setattr(session.get(Login, "eve"), "email", "b"), False, (4, 8, 4)),
-    "change three, indexed": (edit(list("abc"), shift="night"), False, (3, 7, 4)),
+    "change three, indexed": (edit(list("abc"), shift="night"), False, (2, 4, 3)),
+    "change three": (edit(list("abc"), remark="new"), False, (1, 3, 3)),
+    "change and insert": (lambda session: (edit_login(session), session.add(Login())), False, (2, 2, 1)),
+    "change forty, indexed": (edit(MANY, shift="night"), False, (3, 44, 41)),
     "guard and change": (guard_and_edit, False, (3, 6, 3)),
     "serializable read": (read, True, (1, 1, 0)),
     "serializable change": (edit_login, True, (1, 1, 1)),
@@ -61,7 +66,7 @@ def cost(tap, action):
 @pytest.mark.parametrize("name", COSTS)
 def test_a_commit(engine, sessions, serializable, store, name):
     work, is_serializable, expected = COSTS[name]
-    store(Login(id="ada"), Login(id="eve", email="e"), *(Medic(id=id) for id in "abc"))
+    store(Login(id="ada"), Login(id="eve", email="e"), *(Medic(id=id) for id in [*"abc", *MANY]))
     tap = Wiretap(engine)
     with (serializable if is_serializable else sessions)() as session:
         work(session)

@@ -25,7 +25,7 @@ def fill(engine):
             Ware(id=id, code=id.upper(), price=5, tags=["é", id], maker=acme) for id in "abcd"
         ]
         d.parts, d.suppliers = [b, a, b], {"main": acme}
-        session.add_all(wares)
+        session.add_all([*wares, *(Ware(id=id, code=id, price=8) for id in "wxyz")])
         session.commit()
         for ware in wares:
             ware.stock = 1
@@ -39,6 +39,8 @@ def fill(engine):
     UniquenessConstraint(engine, [("scope", "key")], lock_id="holder").acquire()
     die_in_commit(engine, Ware, {"a": {"price": "7", "code": "Z"}, "b": {"price": "7"}}, decided=True)
     die_in_commit(engine, Ware, {"c": {"price": "7", "code": "Y"}}, decided=False)
+    die_in_commit(engine, Ware, {id: {"price": "9"} for id in "wx"}, decided=True)
+    die_in_commit(engine, Ware, {id: {"price": "9"} for id in "yz"}, decided=False)
 
 
 def main():

@@ -9,8 +9,9 @@ from cassorm.engine.dialect import database_of
 from cassorm.protocol.changes import EntityChange
 from cassorm.protocol.commit import commit
 from cassorm.protocol.deadlines import with_deadline
+from cassorm.protocol.departures import TRACES
 from cassorm.protocol.steps import Pause
-from cassorm.store.requests import Browse, Decide, PutRow
+from cassorm.store.requests import Browse, Decide, PutRow, SetIntent
 from cassorm_tests.store.asking import ask, read, write
 
 
@@ -29,7 +30,7 @@ def contents(engine, table):
     while cursor:
         page, cursor = ask(store_of(engine), Browse(table, 500, cursor))
         items += page
-    return items
+    return [each for each in items if table != "entries" or not each[0].startswith(TRACES)]
 
 
 def overwrite(engine, id, **columns):
@@ -38,6 +39,10 @@ def overwrite(engine, id, **columns):
     maps = {name: getattr(row, name) | new for name, new in columns.items() if isinstance(new, dict)}
     row = structs.replace(row, **{"version": str(int(row.version) + 1), **columns, **maps})
     write(store_of(engine), PutRow(row, now()))
+
+
+def is_commit_point(request):
+    return isinstance(request, Decide) or (isinstance(request, SetIntent) and request.decides)
 
 
 def die_in_commit(engine, cls, props_by_id, *, decided, deadline=None):
@@ -53,11 +58,10 @@ def die_in_commit(engine, cls, props_by_id, *, decided, deadline=None):
     steps, replies = commit(client, changes, hold=0), None
     while True:
         wave = steps.send(replies)
-        if not isinstance(wave, Pause) and isinstance(wave[0], Decide):
+        if not isinstance(wave, Pause) and is_commit_point(wave[0]):
             break
         replies = None if isinstance(wave, Pause) else store.execute(wave)
-    if decided:
-        store.execute(wave)
+    store.execute(wave if decided else [each for each in wave[1:] if is_commit_point(each)])
     with deferring_nothing(client):
         steps.close()
 

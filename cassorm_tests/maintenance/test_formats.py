@@ -13,8 +13,9 @@ from sqlalchemy import func, select
 
 import cassorm
 from cassorm import Session, UniquenessConstraint, check, create_all, inspect, migrate, repair
+from cassorm.engine.dialect import database_of
 from cassorm.exc import NotUnique, SchemaError
-from cassorm.protocol.catalog import FIRST_FORMAT, FORMAT
+from cassorm.protocol.catalog import FORMAT
 from cassorm.protocol.entries import written_at
 from cassorm.store.requests import (
     FIRST_WRITE,
@@ -52,6 +53,8 @@ def assert_whole(engine, number):
         for condition, route, expected in [
             (Ware.price == 7, "ix_price", "ab"),  # by a commit that was decided and never applied
             (Ware.price == 5, "ix_price", "cd"),  # despite one that was never decided
+            (Ware.price == 9, "ix_price", "wx" * (number > 1)),  # a joint commit that reached all its rows
+            (Ware.price == 8, "ix_price", "yz" * (number > 1)),  # despite one that did not
             (Ware.stock == 1, "by_stock", "abcd"),
             (Ware.tags.contains("é"), "ix_tags", "abcd"),
             (Ware.maker == session.get(Maker, "acme"), "ix_maker", "abcd"),
@@ -73,6 +76,7 @@ def assert_whole(engine, number):
         ware.code = "B"
         with pytest.raises(NotUnique):
             session.commit()
+    assert ask(store_of(engine), ReadCatalog())["format"] == FORMAT
     assert list(UniquenessConstraint(engine, [("scope", "key")]).holders().values()) == ["holder"]
     assert check(engine, MODELS).faults == 0
     store_of(engine)
@@ -95,6 +99,7 @@ def test_the_cells_of_each_format_open_whole(engine, number):
     wave = [SetIntent(row.key, row.version, row.meta, row.intent) for row in rows if row.intent]
     assert all(ask_all(store, wave + [Decide(*record) for record in cells.records]))
     assert all(ask(store, SwapCatalog(name, known.get(name), text)) for name, text in cells.catalog.items())
+    database_of(engine).client.catalog.forget()
     assert_whole(engine, number)
 
 
@@ -109,7 +114,7 @@ def test_the_embedded_file_of_each_format_opens_whole(tmp_path, number):
 
 def test_a_store_of_a_newer_format_is_refused(engine, url):
     newer = str(int(FORMAT) + 1)
-    assert ask(store_of(engine), SwapCatalog("format", FIRST_FORMAT, newer))
+    assert ask(store_of(engine), SwapCatalog("format", FORMAT, newer))
     later = cassorm.create_engine(url)
 
     def add(engine, models):

@@ -37,16 +37,20 @@ def update(actor):
         yield from actor.commit([actor.update(row, **_values(actor))])
 
 
-def transfer(actor):
+def transfer(actor, by_record=False):
     rows = yield from _some(actor, actor.rng.choice((2, 2, 3)))
     if len(rows) > 1 and int(rows[0].props["balance"]) >= len(rows):
         amounts = [1 - len(rows), 1, 1]
-        yield from actor.commit(
-            [
-                actor.update(row, **_values(actor) | {"balance": int(row.props["balance"]) + amount})
-                for row, amount in zip(rows, amounts, strict=False)
-            ]
-        )
+        changes = [
+            actor.update(row, **_values(actor) | {"balance": int(row.props["balance"]) + amount})
+            for row, amount in zip(rows, amounts, strict=False)
+        ]
+        changes[0].guarded = by_record
+        yield from actor.commit(changes)
+
+
+def guarded_transfer(actor):
+    return transfer(actor, by_record=True)
 
 
 def insert_fresh(actor):

@@ -183,7 +183,7 @@ class Lives:
 
     def _set_up(self, client):
         rows = [new(key, self.rng.choice(LIVES[2:]), code) for key, code in zip(KEYS, ("x", ""), strict=True)]
-        yield from client.catalog.allow_deadlines(["Pass"])
+        yield from client.catalog.note_deadlines(["Pass"])
         yield from commit(client, [EntityChange(LAYOUT, row.key, None, row) for row in rows])
 
     def _audit(self, client):

@@ -33,7 +33,16 @@ hot_row = _mixture(
     "hot_row", [*[jobs.update] * 5, jobs.guard, jobs.insist, jobs.read], "a c", [(), (BY_BALANCE,)]
 )
 transfers = _mixture(
-    "transfers", [*[jobs.transfer] * 3, jobs.update, jobs.update, jobs.read, jobs.read_together], "ac", [()]
+    "transfers",
+    [*[jobs.guarded_transfer] * 3, jobs.update, jobs.update, jobs.read, jobs.read_together],
+    "ac",
+    [()],
+)
+joint = _mixture(
+    "joint",
+    [*[jobs.transfer] * 5, jobs.guarded_transfer, jobs.insert_with_update, jobs.update, jobs.read, jobs.read],
+    "ac abc",
+    [(), (), (BY_BALANCE,)],
 )
 lives = _mixture("lives", [*_LIFE, jobs.update, jobs.read, jobs.query], "c d", [(), (BY_GROUP,)])
 unique = _mixture(
@@ -49,7 +58,8 @@ relay = _mixture("relay", [*[jobs.take_and_pass_on] * 2, jobs.vacate], "abc", [(
 everything = _mixture(
     "everything",
     [
-        *[jobs.update, jobs.transfer, jobs.guard, jobs.insist, jobs.query, jobs.read] * 2,
+        *[jobs.update, jobs.transfer, jobs.guarded_transfer, jobs.guard, jobs.insist, jobs.query, jobs.read]
+        * 2,
         *_LIFE,
         *_INSERTS,
         *_UNIQUE,
@@ -92,7 +102,19 @@ def migration(rng, faults):
             actor.start([connect, *work, connect])
 
 
-SCENARIOS = [hot_row, transfers, lives, unique, queries, serializable, relay, everything, contest, migration]
+SCENARIOS = [
+    hot_row,
+    transfers,
+    joint,
+    lives,
+    unique,
+    queries,
+    serializable,
+    relay,
+    everything,
+    contest,
+    migration,
+]
 
 
 def play(seed, scenario=None, faults=None):

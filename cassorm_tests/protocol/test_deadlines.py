@@ -8,7 +8,6 @@ import pytest
 
 from cassorm.exc import Conflict
 from cassorm.protocol import commit, deadlines, one_row, reaping
-from cassorm.protocol.catalog import LEASE, Catalog
 from cassorm.protocol.cells import Meta
 from cassorm.protocol.changes import EntityChange, claims_for
 from cassorm.protocol.entries import EntryChanges
@@ -19,7 +18,7 @@ from cassorm.protocol.serializable import RecordingReader
 from cassorm.protocol.settle import settle
 from cassorm.protocol.steps import Pause
 from cassorm.protocol.transaction import Attempt, reserve
-from cassorm.store.requests import Decide, ReadRows, SwapCatalog
+from cassorm.store.requests import Decide, ReadRows
 from cassorm.testing.simulator import Faults, Simulation
 from cassorm_tests.protocol import lives
 from cassorm_tests.protocol.lives import ALL, HOUR, LAYOUT, Broken, demand, new
@@ -113,7 +112,7 @@ class Stage:
     def __init__(self):
         self.simulation = Simulation(random.Random(0), Faults(tear=0, slow=0))
         self.client = self.newcomer()
-        self.run(self.client.catalog.allow_deadlines(["Pass"]))
+        self.run(self.client.catalog.note_deadlines(["Pass"]))
         self.run(self.commit({}, a=new("a", 1), b=new("b", 0)))
         self.rows = self.run(Reader(self.client).rows(["a", "b"]))
 
@@ -238,27 +237,9 @@ def a_retry_does_not_wait_for_its_own_reservation():
     demand(stage.client.monotonic() - started < 1)
 
 
-def older_programs_stop_before_the_first_deadline():
-    simulation = Simulation(random.Random(0), Faults(tear=0, slow=0))
-    times = {}
-    simulation.coordinator.observer = lambda write, origin: times.setdefault(
-        write.new if type(write) is SwapCatalog else type(write), simulation.scheduler.now
-    )
-    for name, life in ("b", 0), ("a", 5):
-        process = simulation.process(name)
-        process.start(commit.commit(process.client, [EntityChange(LAYOUT, name, None, new(name, life))]))
-        times.pop(Decide, None)
-        simulation.run()
-        assert ("2" in times) == bool(life)
-    demand(times[Decide] - times["2"] >= LEASE)
-    task = process.start(Reader(process.client).rows(["a"]))
-    simulation.run()
-    demand(task.result)
-
-
 SCENES = {
     an_intent_outlasts_the_row_under_it: rewritten(settle, "(deadline and state is None)", "False"),
-    a_scan_meets_such_an_intent: rewritten(Attempt._set_intents, "type_name = change.old.type", "pass"),
+    a_scan_meets_such_an_intent: rewritten(Attempt._request_for, "type_name = old.type", "pass"),
     a_fast_clock_does_not_cut_a_life_short: rewritten(deadlines.ttl_until, "+ MARGIN", "+ 1"),
     a_slow_clock_leaves_no_entry_unsure: rewritten(Meta.advanced, " + bool(self.deadline)", ""),
     a_commit_that_found_a_row_alive_precedes_one_that_found_it_gone: rewritten(
@@ -266,9 +247,6 @@ SCENES = {
     ),
     validation_judges_every_row_at_one_instant: rewritten(Reader.now.fget, "self._instant or ", ""),
     a_retry_does_not_wait_for_its_own_reservation: rewritten(reserve, "client.microseconds()", "1"),
-    older_programs_stop_before_the_first_deadline: rewritten(
-        Catalog.allow_deadlines, "Pause(LEASE)", "Pause(0)"
-    ),
 }
 
 

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from cassorm.exc import Conflict
+from cassorm.protocol import joint
 from cassorm.protocol.changes import EntityChange
 from cassorm.protocol.commit import commit
 from cassorm.protocol.reader import Reader
@@ -13,7 +14,7 @@ from cassorm.protocol.serializable import RecordingReader
 from cassorm.protocol.settle import PATIENCE, new_age
 from cassorm.protocol.steps import Pause
 from cassorm.protocol.transaction import reserve
-from cassorm.store.requests import Decide
+from cassorm.store.requests import Decide, SetIntent
 from cassorm.testing.simulator import Faults, Simulation
 from cassorm_tests.protocol.accounts import BY_GROUP, accounts, draft
 
@@ -60,15 +61,25 @@ def before_deciding(steps, interlude):
             step = steps.send(replies)
         except StopIteration:
             return
-        deciding = not isinstance(step, Pause) and isinstance(step[0], Decide) and step[0].committed
-        if deciding and (yield from interlude()):
+        first = None if isinstance(step, Pause) else step[0]
+        if isinstance(first, SetIntent) and first.decides:
+            replies = yield step[:-1]
+            if (yield from interlude()):
+                return
+            replies += yield step[-1:]
+        elif isinstance(first, Decide) and first.committed and (yield from interlude()):
             return
-        replies = yield step
+        else:
+            replies = yield step
 
 
 @pytest.mark.parametrize("skew", [0, 7200], ids=["true clocks", "clocks that promise hours more"])
 @pytest.mark.parametrize("serializable", [False, True])
-def test_many_dead_clients_hold_up_a_newcomer_for_ten_seconds_in_all(skew, serializable):
+@pytest.mark.parametrize("most_joint", [0, 2], ids=["by record", "joint"])
+def test_many_dead_clients_hold_up_a_newcomer_for_ten_seconds_in_all(
+    skew, serializable, most_joint, monkeypatch
+):
+    monkeypatch.setattr(joint, "MOST_ROWS", most_joint)
     keys = [f"k{n}" for n in range(60)]
     simulation = simulation_with(keys)
     for n in range(0, len(keys), 2):

@@ -40,6 +40,7 @@ KINDS = {
     "update": (BEFORE | {"a": (6, "x")}, {}),
     "delete": ({"b": (5, "y")}, {}),
     "transfer": ({"a": (4, "x"), "b": (6, "y")}, {}),
+    "update and fresh insert": (BEFORE | {"a": (6, "x"), "c": (1, None)}, {"fresh": True}),
     "sign-up": (BEFORE | {"c": (1, "z")}, {"fresh": True}),
     "swap of unique values": ({"a": (5, "y"), "b": (5, "x")}, {}),
     "guarded update": (BEFORE | {"a": (6, "x")}, {"guards": "b"}),
@@ -137,7 +138,7 @@ def parts(count, thorough):
 def test_a_client_stopped_anywhere_leaves_all_or_nothing(store, kind):
     after, options = KINDS[kind]
     waves, in_the_call = waves_of(store, kind)
-    outcomes = []
+    outcomes = {}
     for last, wave in enumerate(waves):
         for part in parts(len(pieces(wave)), thorough=isinstance(store, EmbeddedStore)):
             case, numbers = Case(store), itertools.count()
@@ -154,13 +155,14 @@ def test_a_client_stopped_anywhere_leaves_all_or_nothing(store, kind):
                 case.program.catch_up()
             state = case.stored()
             assert state == after or (state == BEFORE and last < in_the_call)
-            outcomes.append(state == after)
+            outcomes[last, len(part)] = state == after
             # Whatever is left lying is in nobody's way.
             newcomer, cleared = Program(store), {"a": (0, "y"), "c": (0, "x")}
             newcomer.run(case.commit(newcomer.client, cleared))
             if not options.get("bare"):  # a bare claim outlives its entity's changes
                 assert case.stored() == cleared
-    assert outcomes == sorted(outcomes) and set(outcomes) == {False, True}
+    stored = [outcomes[how_far] for how_far in sorted(outcomes)]
+    assert stored == sorted(stored) and set(stored) == {False, True}
 
 
 @pytest.mark.parametrize("lands", ["at once", "after the commit", "never"])

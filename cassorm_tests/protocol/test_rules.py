@@ -8,13 +8,14 @@ import warnings
 
 import pytest
 
-from cassorm.protocol import commit, one_row
+from cassorm.protocol import commit, one_row, verdicts
 from cassorm.protocol.cells import Intent, Meta
 from cassorm.protocol.changes import Change, EntityChange
 from cassorm.protocol.client import Client
 from cassorm.protocol.entries import EntryChanges
+from cassorm.protocol.joint import JointAttempt
 from cassorm.protocol.serializable import RecordingReader
-from cassorm.protocol.settle import settle, stamped
+from cassorm.protocol.settle import force_outcome, settle, stamped
 from cassorm.protocol.transaction import Attempt
 from cassorm.testing.simulator import Faults, Livelock
 from cassorm_tests.protocol import rules, scenarios
@@ -35,7 +36,7 @@ HEALTHY = Faults(slow=0.2)
 # rule: how to remove it, the scenario and faults that need it, and a seed
 RULES = {
     # Replicas answer one read at different moments.
-    "write whole rows": (rules.write_changed_columns_only, scenarios.hot_row, TORN, 1994),
+    "write whole rows": (rules.write_changed_columns_only, scenarios.hot_row, TORN, 3234),
     "read again before calling an intent spent": (
         rewritten(settle, "intent.present(row)", "intent.present(seen[key])"),
         scenarios.transfers,
@@ -54,21 +55,21 @@ RULES = {
         rewritten(Intent.present, " and birth_of(inserted) != birth_of(row)", ""),
         scenarios.lives,
         Faults(rival=0.8),
-        96,
+        228,
     ),
     # A delete reached one replica, and Paxos v2 inserts over it.
     "a row is absent under an insert's intent": (
         rewritten(Intent.present, "if inserted is not None and", "if False and"),
         scenarios.lives,
         PARTIAL,
-        23,
+        52,
     ),
     # An insert's reply is lost, someone deletes the row, and the other copy lands.
     "chosen ids take the intent path": (
         rules.insert_chosen_ids_by_one_conditional_write,
         scenarios.lives,
         LOST,
-        0,
+        4,
     ),
     "an intent is never resent": (
         rewritten(
@@ -95,7 +96,7 @@ RULES = {
         rewritten(EntryChanges.truths, " and index.id in built", ""),
         scenarios.migration,
         HEALTHY,
-        105,
+        10,
     ),
     "an index must have been built before the commit point": (
         rewritten(
@@ -112,14 +113,14 @@ RULES = {
         rewritten(Attempt.commit, "yield from self._client.catalog.admit(layouts)", "pass"),
         scenarios.migration,
         Faults(stall=0.15),
-        52,
+        19,
     ),
     # An id is deleted and inserted again.
     "each insert has a birth of its own": (
         rewritten(Change.plan, "client.rng.randbytes(8)", "bytes(8)"),
         scenarios.lives,
         HEALTHY,
-        5,
+        2,
     ),
     "tokens tell what became of an unanswered try": (
         rewritten(one_row._swap_once, "if in_doubt and _was_stored(", "if False and _was_stored("),
@@ -158,7 +159,9 @@ RULES = {
         1,
     ),
     "a row whose intent may not be applied is read again": (
-        rewritten(commit._store, "if not change.trusted]", "if not change.trusted and change.old is None]"),
+        rewritten(
+            commit._read_doubted, "if not change.trusted]", "if not change.trusted and change.old is None]"
+        ),
         scenarios.transfers,
         PARTIAL,
         908,
@@ -194,10 +197,52 @@ RULES = {
         0,
     ),
     "an insert's intent sets the type": (
-        rewritten(Attempt._set_intents, "change.new.type if", "None if"),
+        rewritten(Attempt._request_for, "change.new.type if", "None if"),
         scenarios.serializable,
         HEALTHY,
-        268,
+        313,
+    ),
+    "a joint commit's record is kept before it is applied": (
+        rewritten(JointAttempt.apply, "KeepRecord(self._id)", ""),
+        scenarios.joint,
+        PARTIAL,
+        20,
+    ),
+    "whoever finds a joint commit stored keeps its record": (
+        rewritten(verdicts.verdict, "KeepRecord(transaction)", ""),
+        scenarios.joint,
+        HEALTHY,
+        12,
+    ),
+    "a joint commit is stored only if every decider has its intent": (
+        rewritten(verdicts.verdict, "if undecided:", "if False:"),
+        scenarios.joint,
+        HEALTHY,
+        2,
+    ),
+    "a decider is moved before its commit is called lost": (
+        rewritten(force_outcome, "        state = (yield", "        return False\n        state = (yield"),
+        scenarios.joint,
+        DELAYED,
+        0,
+    ),
+    "a joint commit's owner moves the rows that it gives up": (
+        rewritten(JointAttempt._restored, " and nudged(change.old)", ""),
+        scenarios.joint,
+        DELAYED,
+        73,
+    ),
+    "others move the rows that a joint commit gives up": (
+        rewritten(settle, " and nudged(state)", ""),
+        scenarios.joint,
+        DELAYED,
+        77,
+    ),
+    "a joint commit checks the catalog after its plain writes": (
+        rewritten(JointAttempt.run, "yield from client.catalog.admit(layouts)", "pass"),
+        scenarios.migration,
+        Faults(stall=0.15),
+        693,
     ),
     "rival guards conflict": (
         rewritten(EntityChange.rebase, "self.guarded and", "False and"),
@@ -209,19 +254,19 @@ RULES = {
         rewritten(RecordingReader.validation, "Reader(self.client, contender,", "Reader(self.client, None,"),
         scenarios.serializable,
         HEALTHY,
-        55,
+        28,
     ),
     "validation looks twice at what is absent": (
         rewritten(RecordingReader._look_twice, "(True, False)", "(True,)"),
         scenarios.relay,
         HEALTHY,
-        79,
+        599,
     ),
     "validation repeats queries": (
         rewritten(RecordingReader._look_twice, "absent), *passes]", "absent)]"),
         scenarios.serializable,
         HEALTHY,
-        2,
+        4,
     ),
 }
 

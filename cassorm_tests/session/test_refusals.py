@@ -99,6 +99,6 @@ def test_old_code_and_a_newer_format_are_refused(sessions, engine, url):
         store(sessions, gauge("Gauge2", False)(id="g", level=1))
     assert row_of(engine, "g") is None
     database = database_of(engine)
-    database.run(database.client.ask(SwapCatalog("format", "1", "3")))
+    database.run(database.client.ask(SwapCatalog("format", "2", "3")))
     with opened(url) as other, pytest.raises(exc.SchemaError, match=r"has format 3.*Upgrade cassorm"):
         Session(other).get(Memo, "m")

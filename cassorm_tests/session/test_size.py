@@ -23,7 +23,7 @@ def test_requests_of_gets_and_updates(sessions, engine):
             sailor.age += 1
         session.commit()
     conditional = (Decide, SetIntent, SwapCatalog, SwapRow)
-    assert sum(isinstance(request, conditional) for wave in sent for request in wave) == len(names) + 1
+    assert sum(isinstance(request, conditional) for wave in sent for request in wave) == len(names)
 
 
 def test_a_commit_of_ten_thousand_kibibytes(engine):

@@ -145,7 +145,7 @@ def test_one_query_may_see_half_a_transfer_unless_it_is_serializable():
     def audits_add_up(session, outcomes):
         return all(each.result == 20 for each in outcomes if each.function is total and each.committed)
 
-    story = broken([transfer, total], audits_add_up, faults=False)
+    story = broken([transfer, total], audits_add_up, faults=False, max_examples=1000)
     assert re.search("total: committed, and returned (19|21)", story)
     check_transactions(
         [transfer, total],

@@ -12,9 +12,7 @@ from cassorm import Entity, Session, bulk_load, check, inspect, set_ttl
 from cassorm.asyncio import AsyncSession, create_async_engine
 from cassorm.engine.dialect import database_of
 from cassorm.exc import Conflict, InvalidValue, ModelError, NotUnique
-from cassorm.store.requests import ReadCatalog
-from cassorm_tests.maintenance.raw import contents, store_of
-from cassorm_tests.store.asking import ask
+from cassorm_tests.maintenance.raw import contents
 from cassorm_tests.ttl.models import MODELS, Badge, DayBadge, Holder, LifeBadge
 
 
@@ -255,12 +253,9 @@ def test_asyncio(engine, url, wait):
     asyncio.run(main())
 
 
-def test_a_store_is_of_the_first_format_until_it_has_a_deadline(engine, wait):
+def test_a_row_without_a_deadline_has_the_plain_meta(engine, wait):
     store(engine, LifeBadge(code="A"), set_ttl(Badge(), None))
-    assert ask(store_of(engine), ReadCatalog())["format"] == "1"
     assert {row.meta[0] for table in ("entities", "claims") for row in contents(engine, table)} == {1}
-    store(engine, Badge())
-    assert ask(store_of(engine), ReadCatalog())["format"] == "2"
 
 
 @pytest.mark.parametrize("ttl", [0, -1, True, "60", float("nan"), 1e30, timedelta(0), datetime(2030, 1, 1)])
