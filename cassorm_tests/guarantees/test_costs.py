@@ -23,6 +23,11 @@ def edit_login(session):
     session.get(Login, "ada").visits += 1
 
 
+def edit_both_logins(session):
+    for login in session.get_many(Login, ["ada", "eve"]):
+        login.visits += 1
+
+
 def guard_and_edit(session):
     session.get(Medic, "a", with_for_update=True)
     edit_login(session)
@@ -45,7 +50,7 @@ COSTS = {
     "insert, unique": (lambda session: session.add(Login(email="b")), False, (3, 5, 2)),
     "change, unique": (lambda session: setattr(session.get(Login, "eve"), "email", "b"), False, (4, 8, 4)),
     "change three, indexed": (edit(list("abc"), shift="night"), False, (2, 4, 3)),
-    "change three": (edit(list("abc"), remark="new"), False, (1, 3, 3)),
+    "change two": (edit_both_logins, False, (1, 2, 2)),
     "change and insert": (lambda session: (edit_login(session), session.add(Login())), False, (2, 2, 1)),
     "change forty, indexed": (edit(MANY, shift="night"), False, (3, 44, 41)),
     "guard and change": (guard_and_edit, False, (3, 6, 3)),

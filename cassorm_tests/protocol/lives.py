@@ -72,6 +72,8 @@ class Lives:
         if type(write) is SetIntent and isinstance(write.key, str):
             intent = Intent.of(Row(write.key, intent=write.intent))
             self._intents[intent.transaction][write.key] = intent.intended(write.key)
+            if len(self._intents[intent.transaction]) == len(intent.deciders):
+                self._committed(self._intents.pop(intent.transaction))
         elif type(write) is SwapRow:
             self._committed({write.row.key: write.row})
         elif type(write) is Decide and write.committed:
@@ -120,7 +122,7 @@ class Lives:
         for key, birth in found:
             floor = known[key] if key in known and birth_of(known[key]) == birth else None
             since = [
-                row for row in self._versions[birth] if not floor or Meta.of(row).tick >= Meta.of(floor).tick
+                row for row in self._versions[birth] if not floor or int(row.version) >= int(floor.version)
             ]
             demand(any(is_alive(row, started) for row in since), "seen past its deadline", key, way)
             demand(self.skewed or birth not in gone, "seen after it was gone", key, way)

@@ -107,7 +107,7 @@ RULES = {
         ),
         scenarios.migration,
         LATE,
-        1217,
+        3143,
     ),
     "the catalog is checked just before the commit point": (
         rewritten(Attempt.commit, "yield from self._client.catalog.admit(layouts)", "pass"),
