@@ -1,6 +1,7 @@
 """What the caller of `commit()` waits for. These are the figures of docs/guarantees.md."""
 
 import pytest
+from sqlalchemy import func, select
 
 from cassorm import UniquenessConstraint
 from cassorm.store.requests import Decide, ReadCatalog, SetIntent, SwapRow
@@ -33,6 +34,11 @@ def guard_and_edit(session):
     edit_login(session)
 
 
+def count_and_edit(session):
+    session.scalar(select(func.count()).select_from(Medic).where(Medic.shift == "night"))
+    edit_login(session)
+
+
 def read(session):
     session.get(Medic, "a")
 
@@ -56,6 +62,7 @@ COSTS = {
     "guard and change": (guard_and_edit, False, (3, 6, 3)),
     "serializable read": (read, True, (1, 1, 0)),
     "serializable change": (edit_login, True, (1, 1, 1)),
+    "serializable count and change": (count_and_edit, True, (7, 8, 2)),
     "serializable read and change": (lambda session: (read(session), edit_login(session)), True, (4, 5, 2)),
 }
 
