@@ -32,6 +32,7 @@ class Conflict(CassormError, orm_exc.StaleDataError):
     def __init__(self, message: str, ids: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.ids = list(ids)
+        """The entities that were contested, where they are known."""
 
 
 class IntegrityError(_DatabaseError, exc.IntegrityError):
@@ -44,7 +45,9 @@ class NotUnique(IntegrityError):
     def __init__(self, message: str, constraint: str | None = None, holder: str | None = None) -> None:
         super().__init__(message)
         self.constraint = constraint
+        """The constraint's name, such as `User.email`."""
         self.holder = holder
+        """The id of the entity that has the value, where it is known."""
 
 
 class Unavailable(_DatabaseError, exc.OperationalError):

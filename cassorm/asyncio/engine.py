@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import copy
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from sqlalchemy import URL, Connection, CursorResult, Engine, Executable
 from sqlalchemy.exc import ArgumentError
@@ -14,6 +14,9 @@ from cassorm.asyncio.runner import Runner
 from cassorm.engine.dialect import create_engine, database_of
 from cassorm.engine.schema import create_steps, drop_steps
 from cassorm.model.entity import Entity
+from cassorm.model.habits import Absent
+
+_CREATING = "For the tables, `await cassorm.asyncio.create_all(engine)`."
 
 
 def create_async_engine(url: str | URL, **options: Any) -> AsyncEngine:
@@ -34,10 +37,12 @@ class AsyncEngine:
 
     @property
     def url(self) -> URL:
+        """The store's URL."""
         return self.sync_engine.url
 
     @property
     def echo(self) -> Any:
+        """Whether gets, statements and commits are logged."""
         return self.sync_engine.echo
 
     @echo.setter
@@ -51,7 +56,11 @@ class AsyncEngine:
         return engine
 
     def connect(self) -> AsyncConnection:
+        """An `async with` block that gives an `AsyncConnection`."""
         return AsyncConnection(self.sync_engine)
+
+    if not TYPE_CHECKING:  # checkers should go on reporting its use
+        begin = Absent(f"Raw statements have no transaction. Use connect(), or an AsyncSession. {_CREATING}")
 
     async def dispose(self, close: bool = True) -> None:
         """Finish background work and close the connections. The next use opens them again."""
@@ -71,13 +80,19 @@ class AsyncConnection:
         """The engine owns the real connections."""
 
     async def execute(self, statement: Executable, parameters: Any = None) -> CursorResult[Any]:
+        """Run a `text()` statement, whose parameters are written `:name`."""
         return await asyncio.to_thread(self._call, Connection.execute, statement, parameters)
 
     async def exec_driver_sql(self, statement: str, parameters: Any = None) -> CursorResult[Any]:
+        """Run a string, whose parameters are written `?`."""
         return await asyncio.to_thread(self._call, Connection.exec_driver_sql, statement, parameters)
 
     async def scalar(self, statement: Executable, parameters: Any = None) -> Any:
+        """As `execute`, giving the first column of the first row, or None."""
         return (await self.execute(statement, parameters)).scalar()
+
+    if not TYPE_CHECKING:
+        run_sync = Absent(f"Only an AsyncSession has run_sync(). {_CREATING}")
 
     def _call(self, method: Callable[..., CursorResult[Any]], *arguments: Any) -> CursorResult[Any]:
         with self._engine.connect() as connection:  # the result has all its rows already

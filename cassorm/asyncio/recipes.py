@@ -63,14 +63,18 @@ class UniquenessConstraint(UniquenessBase):
         self._runner = Runner(self._database, self._store)
 
     async def acquire(self) -> None:
+        """Raises `NotUnique`, whose `holder` is a lock id, if another has any of the keys."""
         await self._runner.run(self._acquire())
 
     async def acquire_and_mutate(self, session: AsyncSession) -> None:
+        """Commit the session and the claim as one."""
         steps = self._acquire_and_mutate(session, AsyncSession)
         await session._work.wait_for(steps, self._runner)
 
     async def release(self) -> None:
+        """Free those of the keys that this `lock_id` holds."""
         await self._runner.run(self._release())
 
     async def holders(self) -> dict[tuple[str, str], str | None]:
+        """The lock id that holds each key, or None."""
         return await self._runner.run(self._holders())

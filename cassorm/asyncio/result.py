@@ -53,6 +53,7 @@ class AsyncScalarResult(Generic[T]):
         self._identify: Callable[[T], Any] | None = None
 
     def unique(self, strategy: Callable[[T], Any] | None = None) -> Self:
+        """Leave out repeats, judged by `strategy(value)` if that is given."""
         self._seen, self._identify = set(), strategy
         return self
 
@@ -71,9 +72,11 @@ class AsyncScalarResult(Generic[T]):
         raise StopAsyncIteration
 
     async def fetchone(self) -> T | None:
+        """The next one, or None at the end."""
         return await anext(self, None)
 
     async def fetchmany(self, size: int | None = None) -> list[T]:
+        """The next `size`, by default `yield_per`; fewer at the end."""
         size = self._buffer.stream.batch if size is None else size
         if type(size) is not int or size < 1:
             raise InvalidValue(f"The size of a batch is {size!r}. Give a whole number, 1 or more.")
@@ -85,22 +88,27 @@ class AsyncScalarResult(Generic[T]):
         return values
 
     async def partitions(self, size: int | None = None) -> AsyncIterator[list[T]]:
+        """The rest, in lists of `size`."""
         while values := await self.fetchmany(size):
             yield values
 
     async def all(self) -> list[T]:
+        """The rest, in one list."""
         return [value async for value in self]
 
     fetchall = all
 
     async def first(self) -> T | None:
+        """The next one, or None. It closes the result."""
         async with self:
             return await self.fetchone()
 
     async def one_or_none(self) -> T | None:
+        """The only one, or None. Raises `MultipleResultsFound` for more."""
         return next(iter(await self._at_most_one()), None)
 
     async def one(self) -> T:
+        """The only one. Raises `NoResultFound` or `MultipleResultsFound` otherwise."""
         if values := await self._at_most_one():
             return values[0]
         raise NoResultFound("No row was found when one was required")
@@ -113,6 +121,7 @@ class AsyncScalarResult(Generic[T]):
         return values
 
     async def close(self) -> None:
+        """Stop reading, and drop the rows that were read ahead."""
         self._buffer.close()
 
     async def __aenter__(self) -> Self:
@@ -129,12 +138,15 @@ class AsyncResult(AsyncScalarResult[Any]):
         super().__init__(buffer, lambda row: row)
 
     def keys(self) -> list[str]:
+        """The names of the columns."""
         return list(self._buffer.stream.keys)
 
     def scalars(self, index: int = 0) -> AsyncScalarResult[Any]:
+        """One column of each row."""
         return self._view(itemgetter(index))
 
     def mappings(self) -> AsyncScalarResult[RowMapping]:
+        """Each row as a mapping from the columns' names."""
         return self._view(attrgetter("_mapping"))
 
     def _view(self, value_of: Callable[[Any], Any]) -> AsyncScalarResult[Any]:
@@ -142,10 +154,13 @@ class AsyncResult(AsyncScalarResult[Any]):
         return view if self._seen is None else view.unique(self._identify)
 
     async def scalar(self) -> Any:
+        """The first column of the first row, or None."""
         return await self.scalars().first()
 
     async def scalar_one(self) -> Any:
+        """The first column of the only row."""
         return await self.scalars().one()
 
     async def scalar_one_or_none(self) -> Any:
+        """The first column of the only row, or None."""
         return await self.scalars().one_or_none()

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable, Sequence
-from functools import cached_property
-from typing import Any, Literal, Self, TypeVar, TypeVarTuple, cast, overload
+from functools import cached_property, partial
+from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, TypeVarTuple, cast, overload
 
 from sqlalchemy import Executable, Result, ScalarResult
+from sqlalchemy.exc import ArgumentError
 from sqlalchemy.sql.selectable import TypedReturnsRows
 
 from cassorm.asyncio.engine import AsyncEngine, sync_engine_of
@@ -24,6 +25,7 @@ from cassorm.session.retrying import DEFAULT_ATTEMPTS, Attempts
 from cassorm.session.session import Session
 
 E = TypeVar("E", bound=Entity)
+P = ParamSpec("P")
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
@@ -57,7 +59,7 @@ class AsyncSession(Operations):
         """What listeners are given: the same unit of work, which does all that needs no waiting."""
         twin = Session.__new__(Session)
         vars(twin).update({name: value for name, value in vars(self).items() if name != "dispatch"})
-        vars(twin).update(bind=self.bind.sync_engine, _run=self._work.without_waiting)
+        vars(twin).update(bind=self.bind.sync_engine, _run=self._work.run_unawaited)
         return twin
 
     def _event_targets(self) -> list[Listenable]:
@@ -79,33 +81,41 @@ class AsyncSession(Operations):
         with_for_update: object = False,
         **others: Any,
     ) -> E | None:
+        """As `Session.get`, awaited."""
         steps = self._get_steps(entity, ident, options, populate_existing, with_for_update, others)
         return await self._work.wait_for(steps)
 
     async def get_one(self, entity: type[E], ident: str, **options: Any) -> E:
+        """As `Session.get_one`, awaited."""
         return self._required(await self.get(entity, ident, **options), entity, ident)
 
     async def get_many(
         self, entity: type[E], idents: Iterable[str], *, with_for_update: object = False
     ) -> list[E | None]:
+        """As `Session.get_many`, awaited."""
         return await self._work.wait_for(self._get_many_steps(entity, idents, with_for_update))
 
     async def delete(self, entity: Entity) -> None:
+        """As `Session.delete`, awaited."""
         await self.delete_all([entity])
 
     async def delete_all(self, entities: Iterable[Entity]) -> None:
+        """As `Session.delete_all`, awaited."""
         await self._work.wait_for(self._work.delete_all(list(entities)))
 
     async def merge(self, entity: E, *, load: bool = True, **others: Any) -> E:
+        """As `Session.merge`, awaited."""
         refuse_keywords("merge", others if load else {"load=False": True})
         return cast(E, await self._work.wait_for(merging.merge(self._work, entity)))
 
     async def refresh(
         self, entity: Entity, attribute_names: Iterable[str] | None = None, with_for_update: object = False
     ) -> None:
+        """As `Session.refresh`, awaited."""
         await self._work.wait_for(merging.refresh(self._work, entity, attribute_names, bool(with_for_update)))
 
     async def flush(self) -> None:
+        """As `Session.flush`, awaited."""
         await self._work.wait_for(flushing.flush(self._work))
 
     async def commit(self) -> None:
@@ -113,19 +123,32 @@ class AsyncSession(Operations):
         await self._work.wait_for(self._commit())
 
     async def rollback(self) -> None:
+        """Drop the changes. Entities show their last stored values until they are read again."""
         self._work.check_free()
         self._rollback()
 
     async def close(self) -> None:
+        """As `Session.close`, awaited."""
         self._work.check_free()
         self._close()
 
     aclose = close
 
+    async def run_sync(
+        self, function: Callable[Concatenate[Session, P], T], /, *arguments: P.args, **keywords: P.kwargs
+    ) -> T:
+        """Call `function(sync_session, ...)` in a thread, in this transaction. There, attributes load lazily.
+
+        Cancelling it waits for the function to end.
+        """
+        return await self._work.lend(partial(function, self.sync_session, *arguments, **keywords))
+
     def begin(self) -> AsyncTransaction:
+        """An `async with` block that commits at its end, or rolls back after an error."""
         return AsyncTransaction(self, nested=False)
 
     def begin_nested(self) -> AsyncTransaction:
+        """A savepoint, for `async with`. It flushes as it begins and as it ends."""
         return AsyncTransaction(self, nested=True)
 
     @overload
@@ -169,6 +192,7 @@ class AsyncSession(Operations):
     async def scalars(
         self, statement: Executable, params: Parameters = None, **options: Any
     ) -> ScalarResult[Any]:
+        """As `Session.scalars`, awaited."""
         return (await self.execute(statement, params, **options)).scalars()
 
     @overload
@@ -188,6 +212,7 @@ class AsyncSession(Operations):
         self, statement: Executable, params: Parameters = None, *, execution_options: Options = None
     ) -> Any: ...
     async def scalar(self, statement: Executable, params: Parameters = None, **options: Any) -> Any:
+        """As `Session.scalar`, awaited."""
         return (await self.execute(statement, params, **options)).scalar()
 
     async def stream(
@@ -216,6 +241,7 @@ class AsyncSession(Operations):
     async def stream_scalars(
         self, statement: Executable, params: Parameters = None, **options: Any
     ) -> AsyncScalarResult[Any]:
+        """As `stream`, giving the first column of each row."""
         return (await self.stream(statement, params, **options)).scalars()
 
     @overload
@@ -231,9 +257,11 @@ class AsyncSession(Operations):
         self, statement: Executable, size: int = 50, cursor: str | None = None
     ) -> Page[Any]: ...
     async def paginate(self, statement: Executable, size: int = 50, cursor: str | None = None) -> Page[Any]:
+        """As `Session.paginate`, awaited."""
         return await self._work.wait_for(self._paginate_steps(statement, size, cursor))
 
     async def explain(self, statement: Executable) -> Plan:
+        """As `Session.explain`, awaited."""
         return await self._work.wait_for(statements.explain(self._work, statement))
 
 
@@ -287,7 +315,12 @@ class async_sessionmaker(Maker[AsyncSession]):
                 work = session._work
                 try:
                     await work.wait_for(tries.begin(work))
-                    result = await function(session)
+                    if not isinstance(call := function(session), Awaitable):
+                        raise ArgumentError(
+                            "async_sessionmaker.run() needs an async function. Nothing was stored. Write "
+                            "`async def`, and await the session in it."
+                        )
+                    result = await call
                     await session.commit()
                     return result
                 except Exception as error:

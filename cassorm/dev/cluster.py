@@ -24,18 +24,19 @@ log = logging.getLogger(__name__)
 
 
 class LocalCluster:
-    """Real Cassandra nodes on 127.0.0.1, 127.0.0.2 and so on, which never outlive this process::
+    """Real Cassandra nodes on 127.0.0.1, 127.0.0.2 and so on, which never outlive this process.
 
         with LocalCluster(nodes=3) as cluster:
             engine = create_engine(cluster.url)
 
-    :param port: the clients' port; None picks a free one.
-    :param directory: where the data is kept; None is a temporary directory, removed at `stop()`.
-    :param durable: sync each write before it is acknowledged, so that a killed node loses nothing.
-    :param passwords: demand a login; `url` has the superuser's.
-    :param tls: demand TLS; `url` names `ca_file`.
-    :param settings: further entries for cassandra.yaml.
-    :param jvm_options: further arguments for Java.
+    - `port`: the clients' port; None picks a free one.
+    - `directory`: where the data is kept; None is a temporary directory, removed at `stop()`.
+    - `durable`: sync each write and schema change, so that a killed node loses nothing.
+    - `passwords`: demand a login; `url` has the superuser's.
+    - `tls`: demand TLS; `url` names `ca_file`.
+    - `paxos`, `version`, `heap`: the server's `paxos_variant`, its release, and each node's Java heap.
+    - `settings`: further entries for cassandra.yaml.
+    - `jvm_options`: further arguments for Java.
     """
 
     def __init__(
@@ -74,18 +75,22 @@ class LocalCluster:
 
     @property
     def hosts(self) -> tuple[str, ...]:
+        """The nodes' addresses."""
         return self._config.hosts
 
     @property
     def port(self) -> int:
+        """The clients' port, while it runs."""
         return self._site.port
 
     @property
     def nodes(self) -> tuple[Node, ...]:
+        """Its nodes, while it runs."""
         return tuple(self._site.nodes)
 
     @property
     def directory(self) -> Path:
+        """Where the data and the logs are, while it runs."""
         return self._site.directory
 
     @property

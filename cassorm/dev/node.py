@@ -89,6 +89,7 @@ class Node:
         self.paused = self.running
 
     def resume(self) -> None:
+        """Let a paused node go on."""
         self._signal(signal.SIGCONT)
         self.paused = False
 

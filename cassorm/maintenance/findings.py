@@ -21,6 +21,8 @@ FAULTS = frozenset(
 
 
 class Finding(Struct, frozen=True):
+    """One fault or note: its `kind`, the `subject` and `id` that it concerns, and whether it was `mended`."""
+
     kind: str
     subject: str  # a type, attribute, index or constraint
     id: str | None  # the stored id of the entity concerned
@@ -37,7 +39,10 @@ class Finding(Struct, frozen=True):
 
 
 class Report(Struct):
-    """`found` and `mended` count by kind. `findings` lists the first 1,000 of each kind."""
+    """What `check` or `repair` found. `faults` counts those that still stand.
+
+    `found` and `mended` count by kind. `findings` lists the first 1,000 of each kind.
+    """
 
     faults: int = 0  # that still stand
     examined: dict[str, int] = field(default_factory=dict)

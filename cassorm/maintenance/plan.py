@@ -41,7 +41,10 @@ class Step(Struct, frozen=True):
 
 
 class Plan(Struct):
-    """False if there is nothing to do. `other_types` are catalogued, but not among the models."""
+    """The `steps` of a migration, which `str` lists. It is false if there is nothing to do.
+
+    `other_types` are catalogued, but not among the models.
+    """
 
     creates_tables: bool
     new_types: list[str]

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast, dataclass_transf
 import attrs
 from sqlalchemy.exc import ArgumentError, InvalidRequestError
 
-from cassorm.model import linked, links
+from cassorm.model import habits, linked, links
 from cassorm.model.access import Accessor, assign
 from cassorm.model.attributes import Relationship
 from cassorm.model.awaiting import AwaitableAttrs
@@ -30,7 +30,6 @@ from cassorm.model.upgrade import Step
 
 E = TypeVar("E", bound="Entity")
 
-_ATTRS_FIELD = type(attrs.field())
 # attrs makes these for a mixin, where they would hide changes and make different entities equal.
 _TRACKING_METHODS = ("__setattr__", "__eq__", "__ne__", "__hash__", "__getstate__", "__setstate__")
 _COPIED_STATE = (
@@ -56,6 +55,11 @@ class EntityType(ABCMeta):
         def __getattr__(cls, name):
             raise missing_from(cls, name)
 
+        def __setattr__(cls, name, value):
+            if "__mapper__" in vars(cls):
+                habits.check_addition(cls, name, value)
+            super().__setattr__(name, value)
+
     # ABCMeta is here only so that a model may also derive from ABC; its own checks are five times as slow.
     __instancecheck__ = type.__instancecheck__
     __subclasscheck__ = type.__subclasscheck__
@@ -77,7 +81,16 @@ class _Declarative(metaclass=EntityType):
         **others: Any,
     ) -> None:
         life = None if ttl is UNSET else class_ttl(cls.__name__, ttl)
-        super().__init_subclass__(**others)
+        habits.check_body(cls)
+        try:
+            super().__init_subclass__(**others)
+        except TypeError as error:
+            if not others:
+                raise
+            raise TypeError(
+                f"{cls.__name__} cannot take the class keywords {', '.join(others)}. Those of an entity are "
+                "type_name, abstract, id_prefix and ttl."
+            ) from error
         entity_class = cast("type[Entity]", cls)
         _make_attrs_class(entity_class)
         frame = sys._getframe(1)
@@ -97,7 +110,7 @@ def _make_attrs_class(cls: type[Entity]) -> None:
                     if name in vars(mixin):
                         setattr(cls, name, vars(mixin)[name])
     # A field with no annotation is reported with the model's other faults.
-    bare = {name: None for name, value in vars(cls).items() if isinstance(value, _ATTRS_FIELD)}
+    bare = {name: None for name, value in vars(cls).items() if isinstance(value, habits.ATTRS_FIELD)}
     cls.__annotations__ = annotations | {name: None for name in bare if name not in annotations}
     cls.__attrs_post_init__ = _after_init(getattr(cls, "__attrs_post_init__", None))  # type: ignore[attr-defined]
     own_setattr = vars(cls).get("__setattr__")
@@ -178,15 +191,25 @@ class Entity(_Declarative, abstract=True):
     """
 
     id: Mapped[str] = field(factory=generate_id)
+    """Text of up to 1 KiB, generated unless it is given. It cannot change."""
 
     if not TYPE_CHECKING:  # checkers would take a __setattr__ to allow any name
 
         def __setattr__(self, name, value):
             state = self.__dict__.get(STATE)
-            if state is None or name not in state.mapper.attributes:
+            if state is not None and name in state.mapper.attributes:
+                assign(self, state, state.mapper.attributes[name], value)
+            elif state is None or name[:1] == "_" or any(name in vars(base) for base in type(self).__mro__):
                 object.__setattr__(self, name, value)
             else:
-                assign(self, state, state.mapper.attributes[name], value)
+                link_names = [link.name for link in state.mapper.links]
+                raise habits.undeclared(type(self), name, state.mapper.attributes, link_names)
+
+        _sa_instance_state = habits.Absent(
+            "SQLAlchemy's own Session and ORM functions cannot take an entity. Use cassorm.Session; "
+            "evolve(entity) for make_transient(); inspect(entity) for object_session() and get_history(); "
+            "and nothing for flag_modified(), since changes in place are noticed."
+        )
 
         def __delattr__(self, name):
             if name in mapper_of(type(self)).attributes:

@@ -28,6 +28,7 @@ class EntityState:
 
     @property
     def attrs(self) -> ReadOnlyProperties[AttributeState]:
+        """The `key`, `value` and `history` of each attribute."""
         attributes = self._state.mapper.attributes
         return ReadOnlyProperties(
             {name: AttributeState(self.object, attributes[name]) for name in attributes}
@@ -41,6 +42,7 @@ class EntityState:
 
     @property
     def async_session(self) -> Any:
+        """Its `AsyncSession`, or None."""
         session = self._owning_session()
         return None if session is None or session.sync_session is session else session
 
@@ -54,10 +56,12 @@ class EntityState:
 
     @property
     def has_identity(self) -> bool:
+        """Whether it has been stored."""
         return self._state.row is not None
 
     @property
     def expired(self) -> bool:
+        """Whether its values will be read again at their next use."""
         return self._state.expired
 
     @property
@@ -98,22 +102,27 @@ class EntityState:
 
     @property
     def transient(self) -> bool:
+        """New, and in no session."""
         return self._state.row is None and self._state.owner is None
 
     @property
     def pending(self) -> bool:
+        """New, and in a session."""
         return self._state.row is None and self._state.owner is not None
 
     @property
     def persistent(self) -> bool:
+        """Stored, and in a session."""
         return self._state.row is not None and self._state.owner is not None and not self._state.deleted
 
     @property
     def deleted(self) -> bool:
+        """In a session whose commit will delete it."""
         return self._state.deleted and self._state.owner is not None
 
     @property
     def detached(self) -> bool:
+        """Stored, and in no session."""
         return self._state.row is not None and self._state.owner is None
 
 

@@ -15,7 +15,9 @@ T = TypeVar("T")
 One: TypeAlias = Annotated[str, "assocs"]
 """As a type in a step: a reference, whose value is the stored id of its target."""
 Many: TypeAlias = Annotated[list[str], "manyassocs"]
+"""As a type in a step: a list of references, by their stored ids."""
 Named: TypeAlias = Annotated[dict[str, str], "namedassocs"]
+"""As a type in a step: a dict of references, by their stored ids."""
 
 _REFERENCES: dict[Any, Shape] = {One: "one", Many: "many", Named: "named"}
 

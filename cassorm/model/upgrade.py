@@ -34,7 +34,7 @@ __all__ = [
 
 @attrs.frozen
 class Step:
-    """`names` are the fields that it may change; None is all. The rest is there to be checked."""
+    """What the functions of this module return. `names` are the fields that it may change; None is all."""
 
     kind: Literal["rename", "add", "remove", "convert", "rename_type", "run"]
     names: tuple[str, ...] | None

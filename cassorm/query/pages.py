@@ -29,7 +29,7 @@ _CHECK_SIZE = 8
 
 @attrs.frozen
 class Page(Generic[T]):
-    """`next` and `previous` are cursors to give to `paginate`, or None at the ends."""
+    """A page's `items`. `next` and `previous` are cursors to give to `paginate`, or None at the ends."""
 
     items: list[T]
     next: str | None

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 from sqlalchemy import Engine
@@ -37,6 +38,7 @@ class SessionBase(events.Listenable):
         expire_on_commit: bool,
         info: dict[Any, Any] | None,
     ) -> None:
+        self._engine = engine
         self._database = database = database_of(engine)
         level = isolation_level or engine.get_execution_options().get("isolation_level")
         self._work = self._work_class(
@@ -55,6 +57,7 @@ class SessionBase(events.Listenable):
         self._work.add(entity)
 
     def add_all(self, entities: Iterable[Entity]) -> None:
+        """`add` each of the entities."""
         for entity in entities:
             self.add(entity)
 
@@ -63,6 +66,7 @@ class SessionBase(events.Listenable):
         merging.expire(self._work, entity, attribute_names)
 
     def expire_all(self) -> None:
+        """`expire` every entity in the session."""
         for entity in self:
             self.expire(entity)
 
@@ -80,6 +84,7 @@ class SessionBase(events.Listenable):
                 work.expunge(each, state)
 
     def expunge_all(self) -> None:
+        """`expunge` every entity in the session."""
         for entity in self._work.all_entities():
             self._work.expunge(entity, state_of(entity))
 
@@ -103,6 +108,16 @@ class SessionBase(events.Listenable):
         """The stored entities that the commit will delete."""
         return self._changed(lambda state: state.row is not None and state.deleted)
 
+    @property
+    def identity_map(self) -> Mapping[tuple[type[Entity], tuple[str], None], Entity]:
+        """The stored entities that the session has at this moment, by `(class, (id,), None)`."""
+        stored = [entity for entity in self if state_of(entity).row is not None]
+        return MappingProxyType({(type(entity), (entity.id,), None): entity for entity in stored})
+
+    def get_bind(self, *mapper: object, **clause: object) -> Engine:
+        """The blocking engine, which is the same for every class and statement."""
+        return self._engine
+
     def _has_changes(self) -> bool:
         return bool(self.new or self.dirty or self.deleted)
 
@@ -122,9 +137,11 @@ class SessionBase(events.Listenable):
         return not self._work.failed
 
     def in_transaction(self) -> bool:
+        """Whether anything has been begun, read or changed since the last commit or rollback."""
         return self._work.active or bool(self._transactions or self.dirty)
 
     def in_nested_transaction(self) -> bool:
+        """Whether a savepoint is open."""
         return any(transaction.nested for transaction in self._transactions)
 
     def __contains__(self, entity: object) -> bool:

@@ -11,6 +11,7 @@ from sqlalchemy.exc import ArgumentError
 
 from cassorm.exc import UnsupportedQuery
 from cassorm.model.entity import Entity
+from cassorm.model.habits import Absent
 from cassorm.model.mapper import mapper_of
 from cassorm.protocol.steps import Steps
 from cassorm.query import Page
@@ -56,6 +57,7 @@ class Operations(SessionBase):
     @property
     @contextlib.contextmanager
     def no_autoflush(self) -> Iterator[Self]:
+        """A `with` block in which `autoflush` is off."""
         before, self.autoflush = self.autoflush, False
         try:
             yield self
@@ -63,10 +65,14 @@ class Operations(SessionBase):
             self.autoflush = before
 
     if not TYPE_CHECKING:  # checkers should go on reporting its use
-
-        @property
-        def query(self):
-            raise AttributeError("cassorm has no legacy Query. Write `session.scalars(select(...))`.")
+        query = Absent("cassorm has no legacy Query. Write `session.scalars(select(...))`.")
+        connection = Absent("A session has no connection. Run raw statements on `engine.connect()`.")
+        bulk_save_objects = bulk_insert_mappings = bulk_update_mappings = Absent(
+            "cassorm has no legacy bulk methods. Use add_all(), insert(), update() or cassorm.bulk_load()."
+        )
+        get_transaction = get_nested_transaction = Absent(
+            "A session does not hand out its transaction. Keep what begin() returns, or ask in_transaction()."
+        )
 
     def _get_steps(
         self,
@@ -125,6 +131,7 @@ class Maker(Listenable, Generic[S]):
         self.kw: dict[str, Any] = {"bind": bind, **options}
 
     def configure(self, **options: Any) -> None:
+        """Change the options of the sessions that are made from now on."""
         self.kw |= options
 
     def __call__(self, **options: Any) -> S:

@@ -89,6 +89,7 @@ class Session(Operations):
         self._run(self._work.delete_all([entity]))
 
     def delete_all(self, entities: Iterable[Entity]) -> None:
+        """`delete` each of the entities."""
         self._run(self._work.delete_all(list(entities)))
 
     def merge(self, entity: E, *, load: bool = True, **others: Any) -> E:
@@ -108,6 +109,7 @@ class Session(Operations):
         self._run(flushing.flush(self._work))
 
     def commit(self) -> None:
+        """Store all the changes, or none. Only `CommitUnknown` leaves it open which."""
         self._committing(self._commit())
 
     def _committing(self, steps: Steps[None]) -> None:
@@ -118,6 +120,7 @@ class Session(Operations):
             raise
 
     def rollback(self) -> None:
+        """Drop the changes. Entities are read again when they are next used."""
         self._rollback()
 
     def close(self) -> None:
@@ -158,6 +161,7 @@ class Session(Operations):
         execution_options: Options = None,
         **others: Any,
     ) -> Any:
+        """Run a `select`, `insert`, `update` or `delete`. What it changes is stored at the commit."""
         refuse_keywords("execute", others)
         if statements.wants_stream(statement, execution_options):
             stream = self._run(self._stream_steps(statement, params, execution_options))
@@ -181,6 +185,7 @@ class Session(Operations):
         self, statement: Executable, params: Parameters = None, *, execution_options: Options = None
     ) -> ScalarResult[Any]: ...
     def scalars(self, statement: Executable, params: Parameters = None, **options: Any) -> ScalarResult[Any]:
+        """As `execute`, giving the first column of each row."""
         return self.execute(statement, params, **options).scalars()
 
     @overload
@@ -200,6 +205,7 @@ class Session(Operations):
         self, statement: Executable, params: Parameters = None, *, execution_options: Options = None
     ) -> Any: ...
     def scalar(self, statement: Executable, params: Parameters = None, **options: Any) -> Any:
+        """As `execute`, giving the first column of the first row, or None."""
         return self.execute(statement, params, **options).scalar()
 
     @overload
