@@ -1,47 +1,38 @@
-"""SQLAlchemy's promises, on Cassandra."""
+"""SQLAlchemy's promises, on Cassandra.
 
-from sqlalchemy import inspect
-from sqlalchemy.orm import scoped_session
+The names in `cassorm.api` are imported at the first use of one, so that `cassorm --help` loads none.
+"""
 
-from cassorm import exc
-from cassorm.engine.dialect import create_engine
-from cassorm.engine.schema import create_all, drop_all
-from cassorm.maintenance.commands import check, migrate, repair
-from cassorm.model import upgrade
-from cassorm.model.declare import Mapped, backref, field, relationship
-from cassorm.model.entity import Entity, ref
-from cassorm.model.inspection import EntityState
-from cassorm.model.plain import asdict, evolve
-from cassorm.model.ttl import set_ttl
-from cassorm.query import Page
-from cassorm.session.bulk import bulk_load
-from cassorm.session.session import Session, sessionmaker
-from cassorm.session.uniqueness import UniquenessConstraint
+import importlib.util
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Entity",
-    "EntityState",
-    "Mapped",
-    "Page",
-    "Session",
-    "UniquenessConstraint",
-    "asdict",
-    "backref",
-    "bulk_load",
-    "check",
-    "create_all",
-    "create_engine",
-    "drop_all",
-    "evolve",
-    "exc",
-    "field",
-    "inspect",
-    "migrate",
-    "ref",
-    "relationship",
-    "repair",
-    "scoped_session",
-    "sessionmaker",
-    "set_ttl",
-    "upgrade",
-]
+if TYPE_CHECKING:
+    from cassorm.api import *  # noqa: F403
+else:
+    _ELSEWHERE = {
+        **dict.fromkeys(
+            ("select", "insert", "update", "delete", "func", "event", "Index", "UniqueConstraint"),
+            "Import it from sqlalchemy.",
+        ),
+        **dict.fromkeys(("selectinload", "joinedload", "raiseload"), "Import it from sqlalchemy.orm."),
+        **dict.fromkeys(
+            ("AsyncSession", "async_sessionmaker", "create_async_engine"), "Import it from cassorm.asyncio."
+        ),
+        **dict.fromkeys(("mapped_column", "Column"), "Use field()."),
+        **dict.fromkeys(("DeclarativeBase", "declarative_base"), "Derive models from Entity."),
+        "ForeignKey": "A relationship() needs none.",
+    }
+
+    def __getattr__(name):
+        if name in _ELSEWHERE:  # an import statement would drop the message of an AttributeError
+            raise ImportError(f"cassorm has no {name}. {_ELSEWHERE[name]}", name=__name__)
+        if name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}"):
+            return importlib.import_module(f"{__name__}.{name}")
+        api = importlib.import_module("cassorm.api")
+        globals().update({each: getattr(api, each) for each in ("__all__", *api.__all__)})
+        if name not in globals():
+            raise AttributeError(f"module 'cassorm' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__():
+        return __getattr__("__all__")

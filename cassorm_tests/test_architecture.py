@@ -20,7 +20,7 @@ LAYERS = [
     {"engine"},
     {"session"},
     {"maintenance", "transfer"},
-    {"__init__", "asyncio", "testing", "dev", "cli", "__main__"},
+    {"__init__", "api", "asyncio", "testing", "dev", "cli", "__main__"},
 ]
 RANKS = {package: rank for rank, layer in enumerate(LAYERS) for package in layer}
 DRIVER_USERS = ("store/cassandra/", "dev/")

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 from asyncio import Task, current_task
+from collections.abc import Callable
+from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
 from sqlalchemy.exc import InvalidRequestError
@@ -16,6 +20,8 @@ from cassorm.session import loading
 from cassorm.session.work import UnitOfWork
 
 T = TypeVar("T")
+
+_lent: ContextVar[AwaitedWork | None] = ContextVar("lent", default=None)  # set only in `lend`'s thread
 
 
 class AwaitedWork(UnitOfWork):
@@ -31,8 +37,29 @@ class AwaitedWork(UnitOfWork):
         finally:
             self._task = None
 
-    def without_waiting(self, steps: Steps[T]) -> T:
-        """For listeners, which are not awaited: whatever needs nothing from the store works."""
+    async def lend(self, function: Callable[[], T]) -> T:
+        """Call a function in a thread, where the work may block. No task can use it until that has ended."""
+        if self._task is not None:
+            raise _in_use()
+
+        def call() -> T:
+            _lent.set(self)
+            return function()
+
+        self._task, self.run = current_task(), self.run_unawaited
+        thread = asyncio.get_running_loop().run_in_executor(None, copy_context().run, call)
+        try:
+            return await asyncio.shield(thread)
+        finally:
+            while not thread.done():  # cancelled, but a thread cannot be stopped
+                with contextlib.suppress(asyncio.CancelledError):
+                    await asyncio.wait([thread])
+            self._task = self.run = None
+
+    def run_unawaited(self, steps: Steps[T]) -> T:
+        """Outside `lend`, as in a listener, only what needs nothing from the store works."""
+        if _lent.get() is self:
+            return self.database.run(steps)
         self.check_free()
         try:
             next(steps)
@@ -42,11 +69,14 @@ class AwaitedWork(UnitOfWork):
         steps.close()
         raise InvalidRequestError(
             "This needs the store, and the sync_session of an AsyncSession cannot wait for it. "
-            "Await it on the AsyncSession, or load what a listener needs beforehand."
+            "Await it on the AsyncSession, use run_sync(), or load what a listener needs beforehand."
         )
 
+    def _is_another_s(self) -> bool:
+        return _lent.get() is not self and (self.run is not None or self._task is not current_task())
+
     def check_free(self) -> None:
-        if self._task is not None and self._task is not current_task():
+        if self._task is not None and self._is_another_s():
             raise _in_use()
 
     # A change made while another task commits would be neither stored nor kept.
@@ -56,7 +86,7 @@ class AwaitedWork(UnitOfWork):
         super().add(entity)
 
     def touch(self, entity: Entity) -> None:
-        if self._task is not None and self._task is not current_task():
+        if self._task is not None and self._is_another_s():
             state_of(entity).touched = None  # so that its next change is heard
             raise _in_use()
         super().touch(entity)

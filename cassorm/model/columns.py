@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from sqlalchemy import (
     BinaryExpression,
@@ -18,7 +18,10 @@ from sqlalchemy import (
     orm,
 )
 from sqlalchemy.sql import ColumnElement, and_, literal, operators, roles, true
+from sqlalchemy.sql.base import CompileState
+from sqlalchemy.sql.selectable import SelectState
 from sqlalchemy.types import NullType
+from sqlalchemy.util import immutabledict
 
 from cassorm.exc import ModelError, UnsupportedQuery
 from cassorm.model.attributes import Link, Property
@@ -34,6 +37,10 @@ HAS_KEY: operators.custom_op[bool] = operators.custom_op("HAS KEY", precedence=5
 # More operators, and a name that loader options read.
 _PASSED_ON = ("has", "any", "has_key", "and_", "of_type", "label", "cast", "_extra_criteria")
 _JSON_CASTS = ("astext", "as_string", "as_integer", "as_float", "as_numeric", "as_boolean", "as_json")
+_INSTEAD = {
+    "metadata": "cassorm.create_all(engine)",
+    **dict.fromkeys(("query", "objects"), "session.scalars(select(...))"),
+}
 
 
 class UnsupportedAttribute(UnsupportedQuery, AttributeError):
@@ -106,6 +113,27 @@ class TargetColumn(Column[Any]):
     inherit_cache = True
 
 
+class _Carrier(tuple[Any]):
+    """False, since with_expression() asserts that there are no criteria before it can be refused."""
+
+    def __bool__(self) -> bool:
+        return False
+
+
+class _SelectState(SelectState):
+    """What `Select.from_statement()` asks, for a statement whose table or columns have `_PLUGIN`."""
+
+    @classmethod
+    def from_statement(cls, statement: Any, from_statement: Any) -> NoReturn:
+        raise UnsupportedQuery(
+            "cassorm cannot run from_statement(). Filter with where(), or send the text on engine.connect()."
+        )
+
+
+CompileState.plugin_for("cassorm", "select")(_SelectState)
+_PLUGIN = immutabledict({"compile_state_plugin": "cassorm", "plugin_subject": None})
+
+
 class ModelColumn(Column[Any], roles.JoinTargetRole):
     """To SQLAlchemy's loader options, every column poses as the one relationship of a stand-in class.
 
@@ -119,6 +147,7 @@ class ModelColumn(Column[Any], roles.JoinTargetRole):
     is_attribute = True
     is_property = False
     _of_type = None
+    _propagate_attrs = _PLUGIN
 
     @property
     def parent(self) -> Any:
@@ -130,7 +159,7 @@ class ModelColumn(Column[Any], roles.JoinTargetRole):
 
     @property
     def _extra_criteria(self) -> tuple[ModelColumn]:
-        return (self,)
+        return _Carrier((self,))
 
     def __getattr__(self, name: str) -> Any:
         if name in ("overlap", "contained_by", "has_any", "has_all"):
@@ -226,6 +255,7 @@ def table_of(mapper: Mapper) -> Table:
         for column in columns.values():
             column.owner = mapper
         built = Table(mapper.name, MetaData(), *columns.values(), info={"mapper": mapper})
+        built._propagate_attrs = _PLUGIN
         built.indexes, built.constraints = _Closed(mapper), _Closed(mapper)
         table = mapper.cache.setdefault("table", built)
     return table
@@ -252,6 +282,8 @@ def expression_of(mapper: Mapper, name: str) -> Any:
 
 def missing_from(cls: type, name: str) -> AttributeError:
     """The error for a name that a model class lacks."""
+    if name in _INSTEAD:
+        return UnsupportedAttribute(f"{cls.__name__} has no {name}. Write `{_INSTEAD[name]}`.")
     link = name.removesuffix("_id")
     if link != name and isinstance(getattr(cls, link, None), Compound):
         return UnsupportedAttribute(

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 import attrs
 
+from cassorm.model.habits import explaining_arguments
+
 if TYPE_CHECKING:
     from sqlalchemy.orm import InstrumentedAttribute
 
@@ -64,6 +66,7 @@ class BackrefDeclaration:
     order_by: str | Sequence[str] | None
 
 
+@explaining_arguments
 def field(
     *,
     default: Any = UNSET,
@@ -91,6 +94,7 @@ def field(
     )
 
 
+@explaining_arguments
 def relationship(
     *,
     default: Any = UNSET,
@@ -109,6 +113,7 @@ def relationship(
     return attrs.field(default=default, factory=factory, metadata={DECLARATION: declaration})
 
 
+@explaining_arguments
 def backref(
     attribute: str, *, cascade: str = "save-update, merge", order_by: str | Sequence[str] | None = None
 ) -> Any:

@@ -21,6 +21,7 @@ from cassorm.model.awaiting import AwaitableAttrs
 from cassorm.model.collections import EntityDict, EntityList
 from cassorm.model.columns import missing_from, table_of
 from cassorm.model.declare import LEFT_OUT, UNSET, Mapped, field, relationship
+from cassorm.model.hybrids import adopt_hybrids
 from cassorm.model.ids import GeneratedState, adopt_id, checked_key, generate_id, spend_id
 from cassorm.model.mapper import Mapper, mapper_of
 from cassorm.model.names import Scope
@@ -93,6 +94,7 @@ class _Declarative(metaclass=EntityType):
             ) from error
         entity_class = cast("type[Entity]", cls)
         _make_attrs_class(entity_class)
+        adopt_hybrids(cls)
         frame = sys._getframe(1)
         while frame.f_back and frame.f_code.co_name in ("__init_subclass__", "__new__", "new_class"):
             frame = frame.f_back

@@ -11,8 +11,8 @@ from msgspec import json
 
 from cassorm.exc import LimitExceeded
 from cassorm.model.attributes import Property, Relationship
+from cassorm.model.habits import suggestion
 from cassorm.model.old_row import RESERVED, form_of
-from cassorm.model.resolve import suggestion
 from cassorm.model.upgrade import Step
 from cassorm.protocol.layout import digest
 from cassorm.values import Unfit

@@ -44,6 +44,8 @@ class ModelInfo:
                 "Select the class itself, which includes its subclasses; filter with has() or any(); and "
                 "load with selectinload() or raiseload()."
             )
+        if name == "is_mapper":
+            raise UnsupportedAttribute("SQLAlchemy's own Session cannot load an entity. Use cassorm.Session.")
         return object.__getattribute__(self, name)
 
     def _attributes(self) -> Iterable[Attribute]:

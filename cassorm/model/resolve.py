@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import difflib
+import inspect
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Any, Union, get_args, get_origin
 
 import attrs
+from sqlalchemy import ClauseElement
 
 from cassorm.model.attributes import Attribute, Backref, Id, Property, Relationship, Shape
 from cassorm.model.declare import (
@@ -17,6 +18,7 @@ from cassorm.model.declare import (
     FieldDeclaration,
     RelationshipDeclaration,
 )
+from cassorm.model.habits import suggestion
 from cassorm.model.names import evaluate
 from cassorm.model.old_row import STEPS_DONE
 from cassorm.values import codec_for
@@ -29,11 +31,6 @@ IDENTITY = "identity"
 
 _ALL_CASCADES = ("save-update", "merge", "expunge", "delete", "refresh-expire")
 _ORDER = re.compile(r"(?:(desc|asc)\()?(?:\w+\.)??(\w+)(?:\)|\.(desc|asc)\(\))?")
-
-
-def suggestion(name: object, known: Iterable[str]) -> str:
-    near = difflib.get_close_matches(str(name), list(known), 1)
-    return f" Did you mean {near[0]!r}?" if near else ""
 
 
 def resolve_attributes(mapper: Mapper, faults: list[str]) -> dict[str, Attribute]:
@@ -90,6 +87,10 @@ def _attribute(mapper: Mapper, field: attrs.Attribute[Any], namespace: dict[str,
             raise TypeError("its default is None, but it is not optional. Add `| None` to its annotation.")
         if isinstance(field.default, list | dict | set) and not field.converter:
             raise TypeError("all entities would share its mutable default. Use `factory=`.")
+        if isinstance(field.default, ClauseElement) or isinstance(said.onupdate, ClauseElement):
+            raise TypeError("the store runs no SQL. Give `factory=` or `onupdate=` a Python function.")
+        if (inspect.isroutine(field.default) or inspect.isclass(field.default)) and not field.converter:
+            raise TypeError(f"its default is {field.default.__name__} itself. Call it, or use `factory=`.")
         return Property(mapper, field, said, codec)
     shape, other, optional = _linked_class(annotation)
     cascade = _cascades(said.cascade)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Protocol
 
+from sqlalchemy import Row as ResultRow
 from sqlalchemy.orm.exc import UnmappedInstanceError
 
 from cassorm.store.requests import Row
@@ -104,14 +105,23 @@ def state_of(entity: object) -> State:
     try:
         state: State = entity.__dict__[STATE]
     except (AttributeError, KeyError):
-        if isinstance(entity, type):
-            what = f"The class {entity.__name__} was given in place of an entity"
-        else:
-            what = f"An object of type {type(entity).__name__} is not an entity"
-        raise UnmappedInstanceError(
-            entity, f"{what}. Give an instance of a subclass of cassorm.Entity."
-        ) from None
+        raise UnmappedInstanceError(entity, _why_no_entity(entity)) from None
     return state
+
+
+def _why_no_entity(thing: object) -> str:
+    name, remedy = type(thing).__name__, "Give an instance of a subclass of cassorm.Entity."
+    if isinstance(thing, type):
+        return f"The class {thing.__name__} was given in place of an entity. {remedy}"
+    if hasattr(type(thing), "__attrs_init__") and hasattr(thing, "awaitable_attrs"):
+        return f"{name}.__init__ did not set the entity up. Remove it, or call self.__attrs_init__() in it."
+    if isinstance(thing, Coroutine):
+        remedy = "Await it."
+    elif isinstance(thing, list):
+        remedy = "Give one at a time, or use add_all() or delete_all()."
+    elif isinstance(thing, ResultRow):
+        remedy = "Select with session.scalars(), not execute()."
+    return f"An object of type {name} is not an entity. {remedy}"
 
 
 def touch(entity: Entity, state: State, name: str) -> None:

@@ -10,8 +10,9 @@ from sqlalchemy import Index, UniqueConstraint
 
 from cassorm.model.attributes import Backref
 from cassorm.model.declare import DECLARATION
+from cassorm.model.habits import suggestion
 from cassorm.model.indexes import DeclaredIndex, DeclaredUnique, has_elements
-from cassorm.model.resolve import declarer_of, suggestion
+from cassorm.model.resolve import declarer_of
 
 if TYPE_CHECKING:
     from cassorm.model.mapper import Mapper

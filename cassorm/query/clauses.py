@@ -188,6 +188,8 @@ def loaders_in(option: Any) -> Iterator[Loader]:
 
 def _strategy_of(step: Any) -> str | None:
     strategy = dict(step.strategy or ())
+    if "query_expression" in strategy:
+        raise unsupported("with_expression()", "Select the expression beside the class.")
     if strategy and "lazy" not in strategy:
         raise unsupported("load_only(), defer() and their like", "Rows are read whole. Select the columns.")
     if step.local_opts.get("recursion_depth"):
