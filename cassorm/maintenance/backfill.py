@@ -14,6 +14,7 @@ from cassorm.protocol.commit import commit
 from cassorm.protocol.deadlines import deadline_of
 from cassorm.protocol.entries import truth_about
 from cassorm.protocol.layout import ConstraintLayout
+from cassorm.protocol.settle import read_rows
 from cassorm.protocol.steps import Steps, chunks, gather
 from cassorm.protocol.unclaimed import Rewrite
 from cassorm.protocol.upgrades import as_draft, as_stored
@@ -123,6 +124,8 @@ class Backfill:
                     ClaimChange(key, constraint.name, taker=row.key, deadline=deadline_of(row)).assume_free()
                 )
         yield from commit(client, changes, claims)
+        # The truth is told only of a state that is on a quorum, and reading puts it there.
+        yield from read_rows(client, [change.key for change in changes if not change.trusted])
         return [change.new for change in changes if change.new]
 
     def _settled(self, row: Row) -> Row:

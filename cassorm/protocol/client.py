@@ -39,6 +39,7 @@ class Client:
         self.monotonic = monotonic
         self.rng = rng or random.Random()
         self.catalog = Catalog(self, create_if_missing)
+        self.forks = 0
         self.idle_writers: list[bytes] = []
         self._signers: list[tuple[bytes, int]] = []
         # Each is listed for as long as its deferred work lasts.
@@ -46,6 +47,7 @@ class Client:
 
     def after_fork(self, defer: Callable[[Steps[Any]], None]) -> None:
         self.defer = defer
+        self.forks += 1
         self.idle_writers.clear()  # the parent goes on using them
         self._signers.clear()
 

@@ -66,7 +66,7 @@ class JointAttempt(Attempt):
             yield from client.write(plain + row_traces(client, self._changes))
             yield from client.catalog.admit(layouts)
         except BaseException:
-            client.defer(self._clear_away())
+            self.abandon()
             raise
         try:
             replies = yield wave

@@ -108,7 +108,9 @@ def settle(client: Client, rows: Iterable[Row], contender: Contender | None = No
         outcomes = decided | outcomes
         current = _sort_out(again.values(), states)
         standing = {key: intents[key] for key, row in current.items() if row.intent == seen[key].intent}
-        outcomes |= yield from _verdicts(client, standing.values(), outcomes)
+        # What is missing may only be late in reaching a reader's datacenter, so only a writer acts on that.
+        verdicts = yield from _verdicts(client, standing.values(), outcomes)
+        outcomes |= {id: committed for id, committed in verdicts.items() if committed or contender}
         writes: list[Mutation] = []
         overdue: dict[bytes, Intent] = {}
         blocked = False
@@ -118,14 +120,14 @@ def settle(client: Client, rows: Iterable[Row], contender: Contender | None = No
             deadline = deadline_in(intent.meta)
             # The store may drop a row that has run out from under an intent, which it keeps.
             spent = base_of(state) != (intent.version, intent.meta) and not (deadline and state is None)
-            if spent or intent.transaction in outcomes:
+            if contender if spent else intent.transaction in outcomes:
                 if not spent and outcomes[intent.transaction]:
                     state = intent.intended(key)
                 elif not spent and intent.deciders:
                     state = state and nudged(state)
                 assert row.intent_time is not None
                 writes.append(stamped(key, state, row.intent_time, client.microseconds()))
-            elif 0 < deadline <= client.microseconds() and intent.transaction != own:
+            elif 0 < deadline <= client.microseconds() and intent.transaction != own and not spent:
                 # The commit may have found the row alive. Nobody calls it gone until that is decided.
                 waiter = waiter or Contender(new_age(client))
                 if waiter.may_abort(client, intent):

@@ -73,6 +73,7 @@ class Attempt:
         self._id = contender.transaction = client.rng.randbytes(16)
         seconds = HOLD + _HOLD_PER_ROW * len(changes) if hold is None else hold
         self._expires = client.microseconds() + int(seconds * 1_000_000)
+        self._forks = client.forks
         self._validates = False
         self._deciders: list[Decider] = []
         self._held: dict[Key, Change] = {}  # every row on which an intent of this attempt may stand
@@ -94,7 +95,7 @@ class Attempt:
             yield from self.withdraw(now=not isinstance(error, Unavailable))
             raise
         except BaseException:
-            self._client.defer(self._clear_away())
+            self.abandon()
             raise
         try:
             committed, times = yield from self._decide()
@@ -163,7 +164,8 @@ class Attempt:
         intent = Intent(self._id, age, self._expires, version, meta, image, self._validates, deciders).pack()
         # An insert sets the type too, so that a scan of the type meets its intent.
         type_name = change.new.type if change.new and old is None else None
-        if old and deadline_of(old):  # and this one may outlast the row under it
+        # So does one that may outlast the row under it. A former type could win the tie with the apply.
+        if old and deadline_of(old) and (change.new or old).type == old.type:
             type_name = old.type
         self._held[change.key] = change
         if change.fresh and isinstance(change.key, str):
@@ -210,7 +212,7 @@ class Attempt:
                 (reply,) = yield (Decide(self._id, True),)
         except CassormError as error:
             if not in_doubt:
-                client.defer(self._clear_away())
+                self.abandon()
                 raise
             subject = f"{len(self._changes)} rows"
             raise unknown(subject, error, resolving(self._resolve, subject)) from error
@@ -272,8 +274,7 @@ class Attempt:
 
     def withdraw(self, now: bool = True) -> Steps[None]:
         """End an attempt that never proposed to commit, or lost. Nobody else can commit it."""
-        # The next attempt plans the changes anew, so what this one needs of them is taken first.
-        self._held = {key: self._as_it_stands(change) for key, change in self._held.items()}
+        self._let_go_of_changes()
         removed = False
         try:
             if now:
@@ -282,11 +283,17 @@ class Attempt:
         finally:
             self._client.defer(self._clear_away(removed))
 
-    @staticmethod
-    def _as_it_stands(change: Change) -> Change:
-        copy = Change(change.key, change.old, change.draft)
-        copy.entries = change.entries
-        return copy
+    def abandon(self) -> None:
+        """Withdraw in the background. A forked child does not: its parent may be going on to commit."""
+        if self._client.forks == self._forks:
+            self._let_go_of_changes()
+            self._client.defer(self._clear_away())
+
+    def _let_go_of_changes(self) -> None:
+        """The next attempt plans them anew, so what this one needs of them is copied."""
+        for key, change in self._held.items():
+            copy = self._held[key] = Change(key, change.old, change.draft)
+            copy.entries = change.entries
 
     def _clear_away(self, removed: bool = False) -> Steps[None]:
         # The record spares rivals their wait, should an unanswered intent land later.
@@ -311,6 +318,6 @@ def reserve(client: Client, keys: Sequence[Key], age: int) -> Steps[Attempt | No
         yield from attempt.withdraw(now=False)
         return None
     except BaseException:  # a cancelled caller must not leave rivals waiting
-        client.defer(attempt._clear_away())
+        attempt.abandon()
         raise
     return attempt

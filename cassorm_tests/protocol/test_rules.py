@@ -41,7 +41,7 @@ RULES = {
         rewritten(settle, "intent.present(row)", "intent.present(seen[key])"),
         scenarios.transfers,
         TORN,
-        72,
+        452,
     ),
     # A narrow read repairs only some columns.
     "read whole rows": (
@@ -212,7 +212,7 @@ RULES = {
         rewritten(verdicts.verdict, "KeepRecord(transaction)", ""),
         scenarios.joint,
         HEALTHY,
-        12,
+        42,
     ),
     "a joint commit is stored only if every decider has its intent": (
         rewritten(verdicts.verdict, "if undecided:", "if False:"),
@@ -236,7 +236,7 @@ RULES = {
         rewritten(settle, " and nudged(state)", ""),
         scenarios.joint,
         DELAYED,
-        77,
+        128,
     ),
     "a joint commit checks the catalog after its plain writes": (
         rewritten(JointAttempt.run, "yield from client.catalog.admit(layouts)", "pass"),

@@ -191,7 +191,9 @@ class Pipeline:
                 call.succeed(answer)
             except Exception as error:
                 where = errors.address(self._options)
-                call.fail(exc.StoreError(f"{where} gave an answer that cannot be read: {error!r}."))
+                # A conditional write may have applied, which a definite error would deny.
+                failure = NoReply if call.kind is errors.Kind.CONDITIONAL else exc.StoreError
+                call.fail(failure(f"{where} gave an answer that cannot be read: {error!r}."))
         call.body = b""
         with self._lock:
             self._load -= call.cost
