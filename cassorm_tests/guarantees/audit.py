@@ -1,7 +1,9 @@
 """Compare what the fault tests' clients were told with what the store holds."""
 
 import json
+import math
 from collections import Counter, defaultdict
+from itertools import pairwise
 
 import attrs
 from sqlalchemy import func, select
@@ -14,6 +16,7 @@ from cassorm_tests.guarantees.workload import (
     GROUPS,
     MODELS,
     OPENING_BALANCE,
+    Baton,
     Purse,
     Receipt,
     Subscriber,
@@ -60,6 +63,8 @@ def audit(engine, commits):
                 *_money(after),
                 *_subscribers(after),
                 *_tickets(after),
+                *_leases(after, commits),
+                *_batons(after),
                 *faults,
             ]
 
@@ -121,10 +126,31 @@ def _tickets(found):
             yield f"The tickets of group {group} are not numbered in turn: {numbers}."
 
 
+def _leases(found, commits):
+    """A lease surely holds from when its client was told so until its last deadline."""
+    terms = {}
+    for each in found[Receipt]:
+        if each.kind == "lease" and each.commit in commits:
+            (room, id, until), commit = each.facts, commits[each.commit]
+            told = commit.ended if commit.outcome == "stored" else math.inf
+            start, end = terms.get((room, id), (told, until))
+            terms[room, id] = min(start, told), max(end, until)
+    held = sorted((room, start, end, id) for (room, id), (start, end) in terms.items() if start < end)
+    for (room, _, end, first), (other, start, _, second) in pairwise(held):
+        if room == other and start < end:
+            yield f"The room {room} was let to both {first} and {second} for {end - start:.3f} s."
+
+
+def _batons(found):
+    counts = {each.facts[0] for each in found[Receipt] if each.kind == "look"} | {len(found[Baton])}
+    if counts != {1}:
+        yield f"There is always one baton, but the counts were {counts}."
+
+
 def _indexes(engine, found):
     queries = [(Purse, Purse.balance > -(10**9), Purse.balance, found[Purse])]
     for model, name, values in [
-        *((model, "group", GROUPS) for model in (Purse, Subscriber, Tally, Ticket)),
+        *((model, "group", GROUPS) for model in (Purse, Subscriber, Tally, Ticket, Baton)),
         (Receipt, "kind", ["transfer", "subscribe", "note"]),
         (Subscriber, "email", EMAILS),
     ]:

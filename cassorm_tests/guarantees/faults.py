@@ -21,7 +21,7 @@ from cassorm.dev.node import start_together
 from cassorm_tests.guarantees import workload
 from cassorm_tests.guarantees.audit import audit, read_journals
 from cassorm_tests.guarantees.processes import context
-from cassorm_tests.guarantees.workload import Purse, Tally
+from cassorm_tests.guarantees.workload import Baton, Purse, Tally
 
 CLUSTER = {"nodes": 3, "durable": True, "heap": "512m", "jvm_options": ["-XX:TieredStopAtLevel=1"]}
 STEADY_CLIENTS, DOOMED_CLIENTS = 3, 2
@@ -48,6 +48,7 @@ class Trial:
                     Purse(id=id, balance=workload.OPENING_BALANCE, group=0) for id in workload.ACCOUNTS
                 )
                 session.add_all(Tally(id=id) for id in workload.TALLIES)
+                session.add(Baton(group=0))
         self._keepers = ThreadPoolExecutor(STEADY_CLIENTS + DOOMED_CLIENTS)
         self._kept = [
             self._keepers.submit(self._keep_client, slot, random.Random(self.rng.random()))
@@ -201,7 +202,7 @@ class Trial:
 
 
 def _lock_shared_rows(session):
-    for model in (Purse, Tally, workload.Subscriber):
+    for model in (Purse, Tally, Baton, workload.Subscriber):
         session.scalars(select(model).with_for_update()).all()
 
 

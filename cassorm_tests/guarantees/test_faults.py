@@ -11,7 +11,7 @@ from cassorm.model.state import state_of
 from cassorm.store.requests import DeleteEntry, DeleteRow, Write
 from cassorm_tests.guarantees.audit import Commit, audit, read_journals
 from cassorm_tests.guarantees.faults import CLUSTER, Trial
-from cassorm_tests.guarantees.workload import Purse, Subscriber, Ticket
+from cassorm_tests.guarantees.workload import Baton, Purse, Receipt, Subscriber, Ticket
 
 
 def test_three_nodes_keep_the_promises_while_clients_and_nodes_die(launch, tmp_path):
@@ -37,6 +37,7 @@ def test_a_shared_file_keeps_the_promises_while_clients_die(tmp_path):
     acknowledged = next(each for each in commits.values() if each.kind == "transfer" and each.stored)
     acknowledged.stored = False
     commits["lost"] = Commit("transfer", 0, stored=True)
+    commits["let"] = Commit("lease", 0, 0, "stored", True)
     damage(engine)
     found = "\n".join(audit(engine, commits))
     engine.dispose()
@@ -48,6 +49,8 @@ def test_a_shared_file_keeps_the_promises_while_clients_die(tmp_path):
         "in turn",
         "The index",
         "claimed by",
+        "let to both",
+        "one baton",
     ]:
         assert sign in found
 
@@ -56,6 +59,8 @@ def damage(engine):
     with Session(engine) as session:
         session.get(Purse, "account0").balance += 1
         session.add(Ticket(commit="forged", group=0, number=0))
+        session.add(Baton(group=0))
+        session.add_all(Receipt(commit="let", kind="lease", facts=[0, id, 1]) for id in "ab")
         subscriber = session.scalars(select(Subscriber)).first()
         subscriber.changes += 1
         session.commit()

@@ -7,11 +7,12 @@ import random
 import signal
 import threading
 import time
+from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import Index, func, select
 
-from cassorm import Entity, Mapped, create_engine, field, sessionmaker
+from cassorm import Entity, Mapped, create_engine, field, sessionmaker, set_ttl
 from cassorm.exc import CommitUnknown, Conflict, NotUnique, Unavailable
 
 TIMEOUT = 4
@@ -21,6 +22,10 @@ TALLIES = [f"tally{n}" for n in range(4)]
 EMAILS = [f"user{n}@example.org" for n in range(24)]
 GROUPS = range(4)
 KINDS = {"transfer": 2, "subscribe": 3, "tally": 2, "ticket": 1, "note": 1, "erase": 1}  # by weight
+KINDS |= {"lease": 2, "handover": 1, "look": 1}
+SERIALIZABLE = {"ticket", "look"}
+ROOMS = range(3)
+LEASE = 0.3  # seconds
 
 
 class Purse(Entity):
@@ -51,13 +56,25 @@ class Ticket(Entity):
     number: Mapped[int]
 
 
+class Lease(Entity):
+    """A room is let to one at a time, until the lease runs out."""
+
+    room: Mapped[int] = field(unique=True)
+
+
+class Baton(Entity):
+    """There is always exactly one, but it keeps being replaced."""
+
+    group: Mapped[int] = field(index=True)
+
+
 class Receipt(Entity):
     commit: Mapped[str]
     kind: Mapped[str] = field(index=True)
     facts: Mapped[list[Any]] = field(factory=list)
 
 
-MODELS = [Purse, Subscriber, Tally, Ticket, Receipt]
+MODELS = [Purse, Subscriber, Tally, Ticket, Lease, Baton, Receipt]
 
 
 class Client:
@@ -116,6 +133,27 @@ class Client:
         number = session.scalar(select(func.count()).select_from(Ticket).where(Ticket.group == group))
         session.add(Ticket(commit=name, group=group, number=number))
 
+    def lease(self, session, name):
+        """Takes a room without looking, or lengthens its lease."""
+        room = self.rng.choice(ROOMS)
+        lease = self.rng.random() < 0.4 and session.scalar(select(Lease).where(Lease.room == room))
+        session.add(lease := lease or Lease(room=room))
+        until, deadline = time.monotonic() + LEASE, time.time() + LEASE
+        set_ttl(lease, datetime.fromtimestamp(deadline, UTC))
+        session.add(Receipt(commit=name, kind="lease", facts=[room, lease.id, until]))
+
+    def handover(self, session, name):
+        if baton := session.scalar(select(Baton).where(Baton.group >= 0)):
+            session.delete(baton)
+            session.add(Baton(group=self.rng.choice(GROUPS)))
+        session.add(Receipt(commit=name, kind="handover"))
+
+    def look(self, session, name):
+        """Group by group, so that the baton can pass from those still unread to those already read."""
+        counting = select(func.count()).select_from(Baton)
+        found = sum(session.scalar(counting.where(Baton.group == group)) for group in GROUPS)
+        session.add(Receipt(commit=name, kind="look", facts=[found]))
+
     def note(self, session, name):
         note = Receipt(commit=name, kind="note")
         session.add(note)
@@ -147,7 +185,7 @@ class Client:
         if fatal:
             delay = self.rng.uniform(0, self.durations.get(kind, 0.02))
             threading.Timer(delay, os.kill, [os.getpid(), signal.SIGKILL]).start()
-        sessions = sessionmaker(self.engine, isolation_level="SERIALIZABLE" if kind == "ticket" else None)
+        sessions = sessionmaker(self.engine, isolation_level="SERIALIZABLE" if kind in SERIALIZABLE else None)
         started = time.monotonic()
         try:
             note = sessions.run(attempt, attempts=6)
