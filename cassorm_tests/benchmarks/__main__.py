@@ -10,7 +10,7 @@ from sqlalchemy import make_url
 from cassorm import create_engine
 from cassorm.dev import LocalCluster
 
-PARTS = ("mapping", "embedded", "transfers", "scale", "shapes", "commands")
+PARTS = ("mapping", "embedded", "transfers", "scale", "shapes", "commands", "disk")
 CHINOOK = Path(__file__).resolve().parents[3] / "shared" / "data" / "chinook.sqlite"
 
 
@@ -37,7 +37,7 @@ def scratch_engine(url, nodes, paxos):
 @click.option("--paxos", type=click.Choice(["v1", "v2"]), default="v1")
 @click.option("--rounds", default=9, help="Timed turns of each library at each work.")
 @click.option("--only", help="Run only the works whose names contain this.")
-@click.option("--rows", default=20_000, help="Entities to read among; the shapes part takes a quarter.")
+@click.option("--rows", default=20_000, help="Entities to read among; shapes and disk take a quarter.")
 @click.option("--size", "sizes", default=[100_000, 1_000_000], multiple=True, help="For the scale part.")
 @click.option("--entities", default=1_000_000, help="For the commands part.")
 @click.option("--seconds", default=10.0, help="Length of each run of transfers.")
@@ -51,6 +51,11 @@ def main(parts, url, nodes, paxos, rounds, only, rows, sizes, entities, seconds,
             from cassorm_tests.benchmarks import embedded
 
             embedded.run(rounds, only, rows)
+            continue
+        if part == "disk":
+            from cassorm_tests.benchmarks import disk
+
+            disk.run(paxos, rows // 4)
             continue
         with scratch_engine(url, nodes, paxos) as engine:
             if part == "mapping":
