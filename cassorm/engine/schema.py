@@ -50,7 +50,7 @@ def stored_mappers(entities: Iterable[type[Entity]] | None) -> list[Mapper]:
         # Which of several namesakes is meant shows at its first commit, which catalogues it.
         counts = Counter(mapper.type_name for mapper in mappers)
         return [mapper for mapper in mappers if counts[mapper.type_name] == 1]
-    classes = [entities] if isinstance(entities, type) else list(entities)
+    classes: list[Any] = [entities] if isinstance(entities, type) else list(entities)
     configure([cls.__mapper__ if hasattr(cls, "__mapper__") else mapper_of(cls) for cls in classes])
     mappers = list(dict.fromkeys(member for cls in classes for member in cls.__mapper__.family.values()))
     if faults := list(type_name_clashes(mappers)):

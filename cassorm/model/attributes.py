@@ -35,7 +35,8 @@ class Attribute:
     def corrupt(self, row: Row, problem: object) -> CorruptData:
         return CorruptData(
             f"{self.label} of the entity {row.key!r} cannot be read: {problem}. The row is left as it is. "
-            "Correct the cell, or make the model fit it."
+            "If the field is new, give it a default; if it has changed, add a step to `__upgrades__`. "
+            "Otherwise correct the cell."
         )
 
 

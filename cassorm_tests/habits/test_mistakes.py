@@ -13,7 +13,7 @@ from sqlalchemy.ext.hybrid import hybrid_method, hybrid_property
 
 import cassorm
 from cassorm import Entity, Mapped, Session, backref, create_all, field, relationship, scoped_session
-from cassorm.exc import ModelError, UnsupportedQuery
+from cassorm.exc import CorruptData, ModelError, SchemaError, UnsupportedQuery
 from cassorm_tests.asyncio.models import Crew, Sailor
 
 
@@ -183,6 +183,22 @@ def test_hybrids_work_on_entities_and_in_statements(engine):
         assert (narrow.label, narrow.code, narrow.wide, wide.wide) == ("B", "b", False, True)
         assert session.scalars(select(Rack).where(Rack.wide, Rack.fits(2))).all() == [wide]
         assert session.scalars(select(Rack).where(Rack.code == "b")).all() == [narrow]
+
+
+def test_a_store_that_was_never_created_names_both_ways(tmp_path):
+    for path in "", f"/{tmp_path}/none.db":
+        engine = cassorm.create_engine(f"cassandra+embedded://{path}")
+        with pytest.raises(SchemaError, match=r"create_all\(engine\) or run `cassorm migrate`"):
+            Session(engine).get(Sailor, "ann")
+        engine.dispose()
+
+
+def test_a_field_renamed_without_a_step_points_to_upgrades(engine):
+    before, after = (model(__annotations__={name: str}) for name in ("name", "title"))
+    create_all(engine, [before])
+    cassorm.bulk_load(engine, [before(id="s", name="Emma")])
+    with Session(engine) as session, pytest.raises(CorruptData, match="__upgrades__"):
+        session.get(after, "s")
 
 
 def test_a_name_from_elsewhere_says_where():

@@ -26,7 +26,7 @@ _TLS_FAULT = re.compile(r"\[SSL: (?!UNEXPECTED_EOF)")
 _ROLES_UNREADABLE = re.compile(r"Unable to perform auth|code=1[0-9a-f]{3}")
 _FOR_GOOD = (cassandra.InvalidRequest, cassandra.AlreadyExists, cassandra.FunctionFailure)
 
-CREATE_ALL = "Call cassorm.create_all(engine) first."
+CREATE_ALL = "Call cassorm.create_all(engine) first, or run `cassorm migrate`."
 
 
 class Kind(enum.Enum):

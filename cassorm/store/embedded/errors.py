@@ -13,6 +13,8 @@ from cassorm.store.requests import NoReply
 # Besides its own errors, sqlite3 raises built-in ones for values that it cannot bind.
 FAILURES = (sqlite3.Error, msgspec.DecodeError, OverflowError, ValueError, TypeError)
 
+_CREATE = "call create_all(engine) or run `cassorm migrate`"
+
 
 def describe(path: str | None) -> str:
     return "The embedded store in memory" if path is None else f"The embedded store {path!r}"
@@ -32,14 +34,14 @@ def translate(error: Exception, path: str | None, *, creating: bool) -> Exceptio
     store, code = describe(path), code_of(error)
     if code == sqlite3.SQLITE_CANTOPEN and path is not None:
         if is_missing(path) and not creating:
-            return SchemaError(f"{store} does not exist. Check the path, or call create_all(engine).")
+            return SchemaError(f"{store} does not exist. Check the path, or {_CREATE}.")
         if not os.path.isdir(directory := os.path.dirname(path)):
             return StoreError(f"{store} cannot be opened: there is no directory {directory!r}. Create it.")
         if os.path.isdir(path):
             return StoreError(f"{store} is a directory. Name a file in the URL.")
         return StoreError(f"{store} cannot be opened. Allow reading and writing of it and of its directory.")
     if code == sqlite3.SQLITE_ERROR and str(error).startswith("no such table"):
-        return SchemaError(f"{store} has {error}. Check the name, or call create_all(engine).")
+        return SchemaError(f"{store} has {error}. Check the name, or {_CREATE}.")
     if code == sqlite3.SQLITE_NOTADB:
         return StoreError(f"{store} is not a SQLite database, and was left as it is. Check the path.")
     if code == sqlite3.SQLITE_CORRUPT or isinstance(error, msgspec.DecodeError):
