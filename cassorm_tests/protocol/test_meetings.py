@@ -11,7 +11,6 @@ from cassorm.exc import Conflict
 from cassorm.maintenance.backfill import Backfill
 from cassorm.maintenance.job import Job
 from cassorm.model.mapper import mapper_of
-from cassorm.protocol import joint
 from cassorm.protocol.catalog import Catalog
 from cassorm.protocol.changes import EntityChange
 from cassorm.protocol.commit import commit
@@ -49,14 +48,12 @@ def test_a_reader_in_a_datacenter_that_lags_undoes_no_commit(store, behind):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("is_joint", [True, False])
-def test_a_child_that_ends_leaves_its_parents_commit_alone(tmp_path, monkeypatch, is_joint):
+def test_a_child_that_ends_leaves_its_parents_commit_alone(tmp_path):
     """As when a process forks while one of its tasks commits, and the child's loop then cancels that."""
     engine = create_engine(f"cassandra+embedded:///{tmp_path / 'store.db'}")
     create_all(engine, [])
     database = database_of(engine)
     pair = Pair(database.store)
-    monkeypatch.setattr(joint, "MOST_ROWS", 3 * is_joint)
     rows = database.run(Reader(database.client).rows(pair.keys)).values()
     changes = [EntityChange(MEMO, row.key, row, draft(row.key, row, balance=1)) for row in rows]
     changes.append(EntityChange(MEMO, "new", None, draft("new", type="Memo", balance=1), fresh=True))
