@@ -131,6 +131,14 @@ def site(tmp_path_factory):
     return directory
 
 
+def test_links_into_the_site_lead_to_headings(site):
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES[:2])
+    links = re.findall(r"\]\(docs/([\w-]+)\.md#(.+?)\)", text)
+    assert links
+    for name, anchor in links:
+        assert f'id="{anchor}"' in (site / f"{name}.html").read_text(encoding="utf-8"), (name, anchor)
+
+
 def test_the_site_loads_nothing_from_other_hosts(site):
     loads = r"""(?:<link[^>]*href=|src=|url\(|@import )["']?((?:https?:)?//[^"') ]+)"""
     files = [*site.rglob("*.html"), *site.rglob("*.css")]
