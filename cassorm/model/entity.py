@@ -201,11 +201,11 @@ class Entity(_Declarative, abstract=True):
             state = self.__dict__.get(STATE)
             if state is not None and name in state.mapper.attributes:
                 assign(self, state, state.mapper.attributes[name], value)
-            elif state is None or name[:1] == "_" or any(name in vars(base) for base in type(self).__mro__):
-                object.__setattr__(self, name, value)
-            else:
-                link_names = [link.name for link in state.mapper.links]
-                raise habits.undeclared(type(self), name, state.mapper.attributes, link_names)
+                return
+            cls = type(self)
+            if state is not None and name[:1] != "_" and not any(name in vars(base) for base in cls.__mro__):
+                habits.check_undeclared(cls, name)
+            object.__setattr__(self, name, value)
 
         _sa_instance_state = habits.Absent(
             "SQLAlchemy's own Session and ORM functions cannot take an entity. Use cassorm.Session; "
@@ -226,7 +226,8 @@ class Entity(_Declarative, abstract=True):
     @reprlib.recursive_repr()
     def __repr__(self) -> str:
         state: State | None = self.__dict__.get(STATE)
-        names = [] if state is None or state.expired else [each.name for each in state.mapper.properties]
+        properties = [] if state is None or state.expired else state.mapper.properties
+        names = [each.name for each in properties if each.field.repr]
         shown = ", ".join(f"{name}={getattr(self, name, ...)!r}" for name in ["id", *names])
         return f"{type(self).__name__}({shown})"
 

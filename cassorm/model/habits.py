@@ -36,7 +36,6 @@ _KEYWORDS = {
     **dict.fromkeys(("back_populates", "backref"), _OTHER_SIDE),
 }
 _CLASS_ATTRIBUTES = {
-    "__tablename__": "entities share one table. Remove it; the class keyword `type_name` is the stored name.",
     "__abstract__": "write it as a class keyword, `class Base(Entity, abstract=True)`.",
     "__mapper_args__": "versions and inheritance need no settings. Remove it.",
     "__ttl__": "write it as a class keyword, `class Hold(Entity, ttl=3600)`.",
@@ -122,13 +121,18 @@ def _fault_of(value: object) -> str | None:
     return None
 
 
-def undeclared(cls: type, name: str, fields: Iterable[str], links: Iterable[str]) -> AttributeError:
-    """The error for assigning a name that a model lacks."""
-    if (link := name.removesuffix("_id")) in links:
-        remedy = f" Assign an entity to `{link}`, or `ref(Class, id)`."
+def check_undeclared(cls: Any, name: str) -> None:
+    """As in SQLAlchemy, an entity may carry a value that is not stored: but not one meant for a field."""
+    mapper = cls.__mapper__
+    if (link := name.removesuffix("_id")) in [each.name for each in mapper.links]:
+        remedy = f"Assign an entity to `{link}`, or `ref(Class, id)`."
+    elif near := difflib.get_close_matches(name, list(mapper.attributes), 1, cutoff=0.8):
+        remedy = (
+            f"Did you mean {near[0]!r}? If not, begin the name with _, or give the class a default for it."
+        )
     else:
-        remedy = suggestion(name, fields) or " Declare it, or begin its name with _ to keep it in memory."
-    return AttributeError(f"{cls.__name__} has no field {name!r}, so the value would not be stored.{remedy}")
+        return
+    raise AttributeError(f"{cls.__name__} has no field {name!r}, so the value would not be stored. {remedy}")
 
 
 class Absent:

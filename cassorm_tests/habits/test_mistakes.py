@@ -33,7 +33,6 @@ BODIES = [
     ({"n": (field(unique=True),)}, "comma"),
     ({"check": orm.validates("n")(lambda self, key, value: value)}, "`validator=`"),
     ({"loaded": orm.reconstructor(lambda self: None)}, '"load"'),
-    ({"__tablename__": "shelves"}, "type_name"),
     ({"__abstract__": True}, "abstract=True"),
     ({"__mapper_args__": {}}, "need no settings"),
     ({"__ttl__": 5}, "ttl=3600"),
@@ -101,14 +100,14 @@ def test_an_error_has_the_remedy(mistake, remedy):
         mistake()
 
 
-def test_a_value_that_would_not_be_stored_is_refused():
+def test_a_value_that_was_meant_for_a_field_is_refused():
     ann = Sailor(name="Ann")
-    for name, remedy in ("coin", "Did you mean 'coins'"), ("crew_id", "entity to `crew`"), ("x", "Declare"):
+    for name, remedy in ("coin", "Did you mean 'coins'"), ("crew_id", "entity to `crew`"):
         with pytest.raises(AttributeError, match=remedy):
             setattr(ann, name, 1)
         assert not hasattr(ann, name)
-    ann._scratch = 1
-    assert ann._scratch == 1
+    ann._coins, ann.scratch = 1, 2
+    assert (ann._coins, ann.scratch) == (1, 2)
 
 
 @pytest.fixture
