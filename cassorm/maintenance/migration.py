@@ -15,6 +15,7 @@ from cassorm.maintenance.backfill import Backfill
 from cassorm.maintenance.job import PAGE, Job
 from cassorm.maintenance.plan import Plan, Step, by_type, compare
 from cassorm.protocol import catalog
+from cassorm.protocol.notices import note_bases
 from cassorm.protocol.steps import Pause, Steps
 from cassorm.protocol.structures import Structure
 from cassorm.protocol.succession import replaces_constraint
@@ -68,6 +69,7 @@ class Migration:
         plan = compare(job.mappers, job.catalog.types)
         self._allow(plan.steps)
         for mapper in job.mappers.values():
+            yield from note_bases(job.catalog, mapper.layout, correct=True)
             yield from job.catalog.announce(mapper.layout, regardless=True)
         yield from self._drop(plan.having("drop"))
         yield from self._build(plan.having("upgrade", "remove", "build", "reshard"))

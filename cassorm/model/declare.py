@@ -78,11 +78,13 @@ def field(
     immutable: bool = False,
     onupdate: Any = UNSET,
     name: str | None = None,
+    repr: bool = True,
 ) -> Any:
     """A stored value.
 
     `convert` and `validator` are attrs' own, and run on every assignment. `onupdate`, a value or a function,
-    is assigned when a stored entity changes. `name` is the stored key.
+    is assigned when a stored entity changes. `name` is the stored key. `repr=False` keeps a secret out of
+    the entity's repr.
     """
     declaration = FieldDeclaration(index, unique, immutable, onupdate, name)
     return attrs.field(
@@ -90,6 +92,7 @@ def field(
         factory=factory,
         validator=validator,
         converter=convert,
+        repr=repr,
         metadata={DECLARATION: declaration},
     )
 

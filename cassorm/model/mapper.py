@@ -215,6 +215,7 @@ class Mapper:
             tuple(indexes.values()),
             tuple(constraints.values()),
             upgrades=upgrade_layout(self),
+            bases=tuple(base.type_name for base in self.ancestors if base.ancestors),
         )
 
 

@@ -11,6 +11,7 @@ from msgspec import DecodeError, json
 
 from cassorm.exc import Conflict, SchemaError
 from cassorm.protocol.layout import Layout
+from cassorm.protocol.notices import note_bases, outwait_older_code, subtypes_in
 from cassorm.protocol.steps import Steps
 from cassorm.protocol.structures import Structure, Structures
 from cassorm.protocol.succession import inherited, succeeded, unknown_steps
@@ -42,6 +43,8 @@ class Catalog:
     def forget(self) -> None:
         self.loaded = False
         self.types: dict[str, Structures] = {}
+        self.subtypes: dict[str, list[str]] = {}
+        self._vacant_at: dict[str, float] = {}
         self._items: dict[str, str] = {}
         self._built: dict[str, frozenset[bytes]] = {}
         self._read_at = self._renewed_at = -math.inf
@@ -103,6 +106,7 @@ class Catalog:
                 name: frozenset(id for id, structure in known.items() if structure.built or id == RENAMED)
                 for name, known in types.items()
             }
+            self.subtypes = subtypes_in(items)
             self._items, self.types, self._read_at, self.loaded = items, types, asked_at, True
 
     def admit(self, layouts: Iterable[Layout]) -> Steps[None]:
@@ -113,8 +117,11 @@ class Catalog:
         for layout in layouts:
             if layout.type_name not in self.types:
                 yield from self.register(layout)
+            if layout.bases:
+                yield from note_bases(self, layout, correct=False)
             if layout.upgrades:
                 yield from self.announce(layout)
+                yield from outwait_older_code(self, layout, LEASE)
             if self.unknown_to(layout):
                 yield from self.load()
                 if unknown := self.unknown_to(layout):
@@ -163,6 +170,7 @@ class Catalog:
     def register(self, layout: Layout) -> Steps[None]:
         """Catalogue a type. While it has no rows, its indexes and constraints are built as they stand."""
         name, upgrades = layout.type_name, layout.upgrades
+        yield from note_bases(self, layout, correct=True)
         former_types = upgrades.former_types if upgrades else ()
         for former in former_types:
             while RENAMED not in (old := self.types.get(former, {})):
@@ -203,6 +211,22 @@ class Catalog:
         for name in sorted(type_names):
             if not self.has_deadlines(name):
                 yield from self._swap(_DEADLINES_ITEM + name, None, "yes")
+
+    def item(self, name: str) -> str | None:
+        return self._items.get(name)
+
+    def put_item(self, name: str, text: str) -> Steps[None]:
+        while (found := self._items.get(name)) != text:
+            yield from self._swap(name, found, text)
+
+    def is_vacant(self, type_name: str) -> Steps[bool]:
+        """Whether the type had no rows at some time within the lease."""
+        now = self._client.monotonic()
+        if now - self._vacant_at.get(type_name, -math.inf) > LEASE:
+            if not (yield from self._is_empty(type_name)):
+                return False
+            self._vacant_at[type_name] = now
+        return True
 
     def _swap(self, name: str, old: str | None, new: str) -> Steps[None]:
         """Whatever the reply, the catalog read afterwards tells what stands."""

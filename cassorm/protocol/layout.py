@@ -122,6 +122,7 @@ class Layout:
     indexes: tuple[IndexLayout, ...] = ()
     constraints: tuple[ConstraintLayout, ...] = ()
     upgrades: UpgradeLayout | None = attrs.field(default=None, kw_only=True)
+    bases: tuple[str, ...] = attrs.field(default=(), kw_only=True)  # the type names of its base classes
 
     @property
     def stored_as(self) -> tuple[str, ...]:

@@ -29,6 +29,7 @@ from cassorm.query.conditions import (
 from cassorm.query.terms import COLLECTIONS, NO_ROW, TEXT, Term, check_comparable, constant, fit
 from cassorm.store.requests import Row
 from cassorm.values import NULL_KEY, order_key, prefix_range
+from cassorm.values.ordering import other_kind_of_time
 
 _PAST = b"\xff"
 """A key followed by this is above the key, and whatever is joined to it, and below the next key."""
@@ -141,7 +142,14 @@ def _between_terms(left: Term, right: Term, compare: Callable[[bytes, bytes], bo
         one, other = left_key(row), right_key(row)
         if one == NULL_KEY or other == NULL_KEY:
             return False
-        return compare(one, other) and not (orders and _family(one) != _family(other))
+        if orders and _family(one) != _family(other):
+            if other_kind_of_time(one) == _family(other):
+                raise InvalidValue(
+                    f"Of {left.label} and {right.label}, one is a naive time and the other an aware one in "
+                    f"{row.key!r}, so they cannot be compared. Store both with a zone, or both without."
+                )
+            return False
+        return compare(one, other)
 
     return Test(test)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from cassorm.protocol.steps import Steps
 from cassorm.query.comparisons import is_null
 from cassorm.query.conditions import all_of
+from cassorm.query.families import built_for
 from cassorm.query.lookups import describe, find
 from cassorm.query.matches import Matches
 from cassorm.query.order import Sort, rank_of, total_order
@@ -72,7 +73,7 @@ def explain(source: Source, selection: Selection) -> Steps[Plan]:
         return Plan([*(yield from explain(source, selection.counted)).steps, "count"])
     catalog = source.reader.client.catalog
     yield from catalog.load()
-    steps = describe(_search(source, selection), catalog.built)
+    steps = describe(_search(source, selection), (yield from built_for(catalog, selection.mapper)))
     if selection.groups is not None:
         steps.append("count" if _only_counts(selection) else "aggregate in memory")
     if _needs_distinct(selection):

@@ -18,6 +18,7 @@ from cassorm.query.conditions import (
     has_key_in,
     refers_to,
 )
+from cassorm.query.families import built_for, refuse_unimported
 from cassorm.query.matches import Matches
 from cassorm.query.pending import candidates
 from cassorm.query.planner import (
@@ -32,15 +33,18 @@ from cassorm.query.planner import (
 )
 from cassorm.query.source import Source
 from cassorm.query.terms import Term, attribute_term
-from cassorm.query.zones import check_kinds
+from cassorm.query.zones import check_branches, check_kinds
 from cassorm.store.requests import Row
 
 
-def find(source: Source, search: Search) -> Steps[Matches]:
+def find(source: Source, search: Search, check_times: bool = True) -> Steps[Matches]:
     catalog = source.reader.client.catalog
     yield from catalog.renew()
+    yield from refuse_unimported(catalog, search.mapper)
     strict = source.scans == "raise" and not search.may_scan
     leader, route = _lead(search, catalog.built)
+    if len(search.mapper.family) > 1 and not _is_direct(route):
+        leader, route = _lead(search, (yield from built_for(catalog, search.mapper)))
     if strict and leader is None and is_wasteful(search, route):
         yield from catalog.load()
         leader, route = _lead(search, catalog.built)
@@ -48,18 +52,18 @@ def find(source: Source, search: Search) -> Steps[Matches]:
             raise refusal(search)
     if leader is not None:
         keys = yield from _linking_keys(source, leader, search.may_scan)
-        return (yield from find(source, _given(search, leader, keys)))
+        return (yield from find(source, _given(search, leader, keys), check_times))
     pending = yield from pending_matches(source, search)
     matches = Matches(source, search, route, pending, partial(sift, source))
-    if search.after is None:
-        matches.if_empty = partial(check_kinds, search, partial(_find_unchecked, source))
+    if check_times and search.after is None:
+        look_up = partial(_find_unchecked, source)
+        yield from check_branches(search, look_up)
+        matches.if_empty = partial(check_kinds, search, look_up)
     return matches
 
 
 def _find_unchecked(source: Source, search: Search) -> Steps[list[Row]]:
-    matches = yield from find(source, search)
-    matches.if_empty = None
-    return (yield from matches.all())
+    return (yield from (yield from find(source, search, check_times=False)).all())
 
 
 def find_all(source: Source, search: Search) -> Steps[list[Row]]:

@@ -9,7 +9,6 @@ from functools import lru_cache
 from msgspec import Struct
 
 from cassorm.exc import InvalidValue
-from cassorm.values.errors import shown
 
 
 class Like(Struct):
@@ -69,5 +68,5 @@ def regexp(pattern: str, flags: str | None) -> Callable[[str], object]:
         return re.compile(f"(?{flags}){pattern}" if flags else pattern).search
     except (re.error, OverflowError, RecursionError) as error:
         raise InvalidValue(
-            f"{shown(pattern)} is not a regular expression of Python's: {error}. Correct it."
+            f"The pattern is no regular expression of Python's: {error}. Correct it."
         ) from None

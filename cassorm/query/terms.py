@@ -214,7 +214,4 @@ def check_comparable(left: Term, right: Term) -> None:
 
 
 def _mismatch(label: str, value: Any, expected: str) -> InvalidValue:
-    return InvalidValue(
-        f"{label} cannot be compared with {shown(value)}, which is {with_article(type(value))}. "
-        f"Give {expected}."
-    )
+    return InvalidValue(f"{label} cannot be compared with {with_article(type(value))}. Give {expected}.")

@@ -13,6 +13,7 @@ from msgspec import Struct, structs
 from cassorm.protocol.client import WAVE_SIZE
 from cassorm.protocol.steps import Steps
 from cassorm.query.conditions import TRUE, all_of, has_key_in
+from cassorm.query.families import built_for, refuse_unimported
 from cassorm.query.lookups import find, find_all, has_no_index, pending_matches, sift
 from cassorm.query.planner import Search, route_for, served_by
 from cassorm.query.presenting import present_stretch
@@ -41,7 +42,7 @@ def is_served(source: Source, search: Search) -> Steps[bool]:
     """Whether an index gives the matches in the search's order."""
     catalog = source.reader.client.catalog
     yield from catalog.renew()
-    path = route_for(search, catalog.built).path
+    path = route_for(search, (yield from built_for(catalog, search.mapper))).path
     if path is None or served_by(path) < len(search.order):
         return False
     return bool(path.used) or search.where is TRUE
@@ -49,7 +50,8 @@ def is_served(source: Source, search: Search) -> Steps[bool]:
 
 def first_rows(source: Source, search: Search, count: int, backwards: bool) -> Steps[Placed]:
     strict = source.scans == "raise" and search.where is not TRUE
-    if strict or not has_no_index(search, source.reader.client.catalog.built):
+    built = yield from built_for(source.reader.client.catalog, search.mapper)
+    if strict or not has_no_index(search, built):
         keys = yield from _keys(source, search, None if strict else MOST_LISTED)
         if keys is not None:
             return (yield from _by_key(source, search, keys[::-1] if backwards else keys, count))
@@ -89,6 +91,8 @@ def _by_position(
     source: Source, search: Search, after: Spot | None, count: int, backwards: bool
 ) -> Steps[Placed]:
     """Type after type, each in the store's own order, and then its new entities."""
+    yield from source.reader.client.catalog.renew()
+    yield from refuse_unimported(source.reader.client.catalog, search.mapper)
     found: Placed = []
     for name in sorted(search.mapper.family, reverse=backwards):
         if after is not None and name != after.type and (name < after.type) != backwards:

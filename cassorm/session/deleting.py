@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy.exc import InvalidRequestError
 
-from cassorm.exc import IntegrityError
+from cassorm.exc import IntegrityError, LimitExceeded
+from cassorm.limits import MAX_COMMIT_ENTITIES
 from cassorm.model import linked, links, relinking
-from cassorm.model.attributes import Backref, Relationship
+from cassorm.model.attributes import Backref, Link, Relationship
 from cassorm.model.entity import Entity
 from cassorm.model.mapper import Mapper
 from cassorm.model.resolve import declarer_of
@@ -53,7 +54,7 @@ def _cascade(work: UnitOfWork, entities: Iterable[Entity]) -> Steps[list[Entity]
             keys = {state_of(each).key for each in group}
             for link in mapper.links:
                 if "delete" in link.cascades:
-                    related = yield from work.load_related(group, link.name)
+                    related = yield from work.load_related(group, link.name, MAX_COMMIT_ENTITIES)
                     if isinstance(link, Backref):  # a list from an earlier transaction may be out of date
                         related = [each for each in related if _has_parent(each, link, keys)]
                     entities += related
@@ -190,17 +191,25 @@ def _end_references(work: UnitOfWork, deleted: list[Entity]) -> Steps[None]:
     for mapper, group in _by_mapper(deleted).items():
         keys = {state_of(entity).key for entity in group}
         for backref in mapper.backrefs:
-            rows = yield from referrers(work, backref.source, backref.inverse, list(keys))
+            if backref.relationship.required and "delete" not in backref.cascades:
+                work.still_needed += [(backref, key) for key in keys]
+                continue
+            rows = yield from referrers(work, backref.source, backref.inverse, keys, MAX_COMMIT_ENTITIES)
+            if len(rows) == MAX_COMMIT_ENTITIES:
+                raise too_many_members(backref)
             members = work.entities(backref.source, rows)
             if "delete" in backref.cascades:
                 yield from delete_all(work, members)
-            elif not backref.relationship.required:
+            else:
                 for member in members:
                     _unlink_as_stored(work, member, backref, keys)
-            else:
-                work.still_needed += [
-                    (backref, key) for row in rows for key in backref.relationship.keys_in(row)
-                ]
+
+
+def too_many_members(backref: Link) -> LimitExceeded:
+    return LimitExceeded(
+        f"With the members of {backref.label}, this delete is over the limit of {MAX_COMMIT_ENTITIES:,} "
+        "entities in a commit. Nothing was stored. First paginate() them, and delete or move each page."
+    )
 
 
 def check_references(work: UnitOfWork) -> Steps[None]:

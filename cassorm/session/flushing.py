@@ -21,7 +21,7 @@ from cassorm.protocol.reader import Reader
 from cassorm.protocol.serializable import RecordingReader
 from cassorm.protocol.steps import Steps
 from cassorm.protocol.transaction import Validate
-from cassorm.session import deleting, events
+from cassorm.session import deleting, events, referential
 from cassorm.session.work import UnitOfWork
 from cassorm.store.requests import Key, Row
 
@@ -187,7 +187,7 @@ def commit(work: UnitOfWork, claims: Sequence[ClaimChange] = (), hold: float | N
     entities = work.guarded | work.changed
     try:
         changes = _changes(work, entities)
-        validate = _validation(work, changes)
+        validate = referential.validation(work, changes, _validation(work, changes))
         if work.before_writing:
             yield from work.before_writing()
         if changes or claims or validate:

@@ -18,7 +18,7 @@ from cassorm.model.entity import Entity
 from cassorm.model.state import STATE, Ref, State, key_of, keys_of
 from cassorm.protocol.steps import Steps
 from cassorm.query.lookups import referrers
-from cassorm.session.deleting import end_rival_references
+from cassorm.session.deleting import end_rival_references, too_many_members
 from cassorm.session.watching import is_slow_to_follow
 from cassorm.store.requests import Row
 from cassorm.values import order_key
@@ -71,8 +71,13 @@ def _is_same_link(attribute: object, link: Link) -> bool:
     )
 
 
-def load_related(work: UnitOfWork, entities: Sequence[Entity], name: str) -> Steps[list[Entity]]:
-    """Load a link of those entities that have it, and return its distinct targets."""
+def load_related(
+    work: UnitOfWork, entities: Sequence[Entity], name: str, most: int | None = None
+) -> Steps[list[Entity]]:
+    """Load a link of those entities that have it, and return its distinct targets.
+
+    A delete gives `most`: it is refused as soon as a backref proves to have so many members.
+    """
     groups: dict[Link, list[Entity]] = {}
     for entity in entities:
         link = entity.__dict__[STATE].mapper.attributes.get(name)
@@ -86,7 +91,10 @@ def load_related(work: UnitOfWork, entities: Sequence[Entity], name: str) -> Ste
         unloaded = [
             each for each in group if getattr(each.__dict__.get(name, _UNLOADED), "holds_refs", False)
         ]
-        yield from _load(work, unloaded, link, None)
+        try:
+            yield from _load(work, unloaded, link, most if isinstance(link, Backref) else None)
+        except _OverBudget:
+            raise too_many_members(link) from None
         for entity in group:
             targets |= {id(target): target for target in linked.targets_in(entity.__dict__[name])}
     return list(targets.values())

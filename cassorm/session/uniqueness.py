@@ -64,8 +64,8 @@ class UniquenessBase:
 
     def _changes(self, giver: str | None, taker: str | None) -> list[ClaimChange]:
         return [
-            ClaimChange(claim, f"The key {key!r} of {scope!r}", giver, taker).assume_free()
-            for (scope, key), claim in self._claims.items()
+            ClaimChange(claim, f"A key of {scope!r}", giver, taker).assume_free()
+            for (scope, _), claim in self._claims.items()
         ]
 
     def _acquire(self) -> Steps[None]:

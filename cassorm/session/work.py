@@ -21,6 +21,7 @@ from cassorm.protocol.deadlines import deadline_of
 from cassorm.protocol.reader import Reader
 from cassorm.protocol.serializable import RecordingReader
 from cassorm.protocol.steps import Steps
+from cassorm.query.families import refuse_unimported_among
 from cassorm.session import deleting, loading
 from cassorm.session.identity import IdentityMap
 from cassorm.session.lazy import per_transaction
@@ -182,6 +183,7 @@ class UnitOfWork(IdentityMap):
             yield from catalog.renew()
             for name in mapper.family:
                 catalog.refuse_renamed(name)
+            refuse_unimported_among(catalog, mapper, [row.type for row in rows.values()])
         if len(wanted) < len(unread):
             for key in unread.keys() - found.keys():
                 self._not_found(key, rows.get(key), guard)
@@ -222,8 +224,10 @@ class UnitOfWork(IdentityMap):
         if not self.has_changes(entity, state):  # else the commit must find the conflict
             self.detach(entity, state)
 
-    def load_related(self, entities: Sequence[Entity], name: str) -> Steps[list[Entity]]:
-        return loading.load_related(self, entities, name)
+    def load_related(
+        self, entities: Sequence[Entity], name: str, most: int | None = None
+    ) -> Steps[list[Entity]]:
+        return loading.load_related(self, entities, name, most)
 
     def delete_all(self, entities: Sequence[Entity]) -> Steps[None]:
         self.active = True

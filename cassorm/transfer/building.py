@@ -38,6 +38,7 @@ from cassorm.transfer.records import (
 from cassorm.values import Unfit
 from cassorm.values.codec import to_json
 from cassorm.values.errors import shown
+from cassorm.values.scalars import MAX_INT_DIGITS
 
 Cells = dict[str, dict[str, str]]
 
@@ -252,6 +253,8 @@ def _property(attribute: Property, data: Any) -> Any:
     if type(data) is Decimal and codec.kind == "decimal":
         return data
     if type(data) is Decimal and codec.kind == "int" and data.as_tuple().exponent <= 0:  # type: ignore[operator]
+        if data.adjusted() >= MAX_INT_DIGITS:  # converting it would take time by the square of its length
+            raise ValueError(f"{attribute.label} has more than {MAX_INT_DIGITS} digits. Make it a Decimal")
         data = int(data) if data == int(data) else data
     data = _with_floats(data)
     try:
@@ -273,7 +276,7 @@ def _property(attribute: Property, data: Any) -> Any:
 def _with_floats(data: Any) -> Any:
     if type(data) is Decimal:
         if math.isinf(number := float(data)):
-            raise ValueError(f"{data} is too large for a float")
+            raise ValueError(f"{data:.6G} is too large for a float")
         return number
     if type(data) is list:
         return list(map(_with_floats, data))

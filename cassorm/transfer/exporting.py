@@ -12,6 +12,7 @@ from cassorm.engine.dialect import database_of
 from cassorm.exc import SchemaError
 from cassorm.model.mapper import Mapper
 from cassorm.protocol.reader import Reader, TypeScan
+from cassorm.query.families import refuse_unimported
 from cassorm.query.presenting import PresentScan
 from cassorm.store.requests import Row
 from cassorm.transfer.names import class_named
@@ -34,7 +35,10 @@ def export_lines(
     database = database_of(engine)
     database.run(database.client.catalog.load())
     if types:
-        models = [each for name in types for each in class_named(name, models).family.values()]
+        chosen = [class_named(name, models) for name in types]
+        for mapper in chosen:
+            database.run(refuse_unimported(database.client.catalog, mapper))
+        models = [each for mapper in chosen for each in mapper.family.values()]
     by_name = {mapper.type_name: mapper for mapper in models}
     if not types:
         covered = {name for mapper in models for name in mapper.stored_as}

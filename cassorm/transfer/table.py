@@ -6,6 +6,7 @@ import contextlib
 import csv
 import itertools
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import NamedTuple, TextIO
 
 from cassorm.limits import MAX_ENTITY_BYTES
@@ -20,12 +21,20 @@ from cassorm.values.errors import shown
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
+_MAX_LINE = 3 * MAX_ENTITY_BYTES
 _TOTALS = {"total", "totals", "sum", "grandtotal", "subtotal"}
 
 
 class _Row(NamedTuple):
     line: int
     cells: list[str]
+
+
+def _lines(text: TextIO) -> Iterator[str]:
+    for number, line in enumerate(iter(partial(text.readline, _MAX_LINE), ""), 1):
+        if len(line) == _MAX_LINE:
+            raise BadFile([Fault("It is too long for one entity. Give each a line.", number)])
+        yield line
 
 
 class Table:
@@ -50,7 +59,7 @@ class Table:
         """The rows that have any text, each with the line on which it starts."""
         options, line = self._options, after + 1
         with self._open() as text:
-            lines = itertools.islice(text, after, None)
+            lines = itertools.islice(_lines(text), after, None)
             reader = csv.reader(
                 lines, delimiter=separator, skipinitialspace=not options.keep_spaces, strict=strict
             )

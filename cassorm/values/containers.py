@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from cassorm.limits import MAX_NESTING
+from cassorm.limits import MAX_ENTITY_BYTES, MAX_NESTING
 from cassorm.values.codec import Codec, to_json
-from cassorm.values.errors import Unfit, corrupt, shown, too_deep, with_article, wrong_type
+from cassorm.values.errors import Unfit, corrupt, shown, too_deep, too_large, with_article, wrong_type
 from cassorm.values.scalars import LONG_MAX, LONG_MIN, SCALARS, check_str, encode_int
 
 _STR, _INT = SCALARS[str], SCALARS[int]
@@ -21,7 +21,11 @@ _only_strs, _only_ints = {str}.issuperset, {int}.issuperset
 def _need_no_dump(codec: Codec, items: Any) -> bool:
     """Whether the items are their own JSON, judged without a Python call for each."""
     if codec is _STR:
-        return _only_strs(map(type, items)) and "".join(items).isascii()
+        if not _only_strs(map(type, items)):
+            return False
+        if sum(map(len, items)) > MAX_ENTITY_BYTES:
+            raise too_large()
+        return "".join(items).isascii()
     if codec is _INT and items:
         return _only_ints(map(type, items)) and min(items) >= LONG_MIN and max(items) <= LONG_MAX
     return False
@@ -202,9 +206,15 @@ class AnyCodec(Codec):
 
 
 def _check_json(value: Any, depth: int) -> Any:
-    cls = type(value)
+    _least_length(value, depth)
+    return value
+
+
+def _least_length(value: Any, depth: int) -> int:
+    """Check a value, and add up its text on the way: parts that are shared can make that any size."""
+    cls, length = type(value), 2
     if cls is str:
-        return value if value.isascii() else check_str(value)
+        return len(value if value.isascii() else check_str(value)) + 2
     if cls is int:
         if not LONG_MIN <= value <= LONG_MAX:
             encode_int(value)
@@ -215,9 +225,11 @@ def _check_json(value: Any, depth: int) -> Any:
             _check_json_keys(value)
         for key, item in value.items() if cls is dict else enumerate(value):
             try:
-                _check_json(item, depth + 1)
+                length += _least_length(item, depth + 1)
             except Unfit as error:
                 raise error.within(f"[{shown(key)}]") from None
+            if length > MAX_ENTITY_BYTES + 2:
+                raise too_large()
     elif cls is float:
         if not math.isfinite(value):
             raise Unfit(f"is {value}, which JSON lacks. Use None, or annotate it as a float.")
@@ -226,7 +238,7 @@ def _check_json(value: Any, depth: int) -> Any:
             f"is {with_article(cls)}, but Any holds only str, int, float, bool, None, list and dict. "
             "Convert it, or annotate it with its type."
         )
-    return value
+    return length
 
 
 def _check_json_keys(keys: Iterable[Any]) -> None:

@@ -60,5 +60,12 @@ def too_deep() -> exc.LimitExceeded:
     )
 
 
+def too_large() -> exc.LimitExceeded:
+    return exc.LimitExceeded(
+        f"A value is larger than an entity may be, and the limit is {limits.MAX_ENTITY_BYTES >> 20} MiB. "
+        "Make its parts entities."
+    )
+
+
 def corrupt(found: object, expected: str) -> ValueError:
     return ValueError(f"{shown(found)} is not {expected}")

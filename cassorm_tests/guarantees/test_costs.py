@@ -3,9 +3,9 @@
 import pytest
 from sqlalchemy import func, select
 
-from cassorm import UniquenessConstraint
+from cassorm import UniquenessConstraint, ref
 from cassorm.store.requests import Decide, ReadCatalog, SetIntent, SwapRow
-from cassorm_tests.guarantees.models import Login, Medic
+from cassorm_tests.guarantees.models import Login, Medic, Ward
 from cassorm_tests.guarantees.wiretap import Wiretap
 
 MANY = [f"m{number}" for number in range(40)]
@@ -59,6 +59,9 @@ COSTS = {
     "change two": (edit_both_logins, False, (1, 2, 2)),
     "change and insert": (lambda session: (edit_login(session), session.add(Login())), False, (2, 2, 1)),
     "change forty, indexed": (edit(MANY, shift="night"), False, (3, 44, 41)),
+    "insert, with a parent": (lambda session: session.add(Medic(ward=ref(Ward, "w"))), False, (4, 4, 1)),
+    "change a parent": (edit(["a"], ward=ref(Ward, "w")), False, (4, 6, 2)),
+    "delete a parent": (lambda session: session.delete(session.get(Ward, "w")), False, (5, 7, 2)),
     "guard and change": (guard_and_edit, False, (3, 6, 3)),
     "serializable read": (read, True, (1, 1, 0)),
     "serializable change": (edit_login, True, (1, 1, 1)),
@@ -79,6 +82,7 @@ def cost(tap, action):
 def test_a_commit(engine, sessions, serializable, store, name):
     work, is_serializable, expected = COSTS[name]
     store(Login(id="ada"), Login(id="eve", email="e"), *(Medic(id=id) for id in [*"abc", *MANY]))
+    store(Ward(id="w"))
     tap = Wiretap(engine)
     with (serializable if is_serializable else sessions)() as session:
         work(session)

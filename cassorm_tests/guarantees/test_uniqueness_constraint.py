@@ -25,7 +25,7 @@ def test_all_the_keys_are_taken_or_none(engine):
     first = UniquenessConstraint(engine, [NAME, PHONE], lock_id="first")
     first.acquire()
     first.acquire()
-    with pytest.raises(NotUnique, match="The key '555' of 'phone' is already taken by 'first'") as refusal:
+    with pytest.raises(NotUnique, match="A key of 'phone' is already taken by 'first'") as refusal:
         UniquenessConstraint(engine, [MAIL, PHONE]).acquire()
     assert refusal.value.holder == "first"
     assert UniquenessConstraint(engine, KEYS).holders() == {NAME: "first", PHONE: "first", MAIL: None}

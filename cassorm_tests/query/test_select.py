@@ -190,7 +190,10 @@ def test_what_cannot_be_run_is_named(offline, statement, message):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        (lambda: select(User).where(User.age == "3"), "User.age cannot be compared with '3'.*Give a number"),
+        (
+            lambda: select(User).where(User.age == "3"),
+            "User.age cannot be compared with a str. Give a number",
+        ),
         (lambda: select(User).where(User.age.in_([1, True])), "a bool"),
         (lambda: select(User).where(User.id == 7), "User.id.*Give a str"),
         (lambda: select(User).where(User.joined > DAY.date()), "Give a datetime"),

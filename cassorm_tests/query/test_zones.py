@@ -1,7 +1,7 @@
 import datetime as dt
 
 import pytest
-from sqlalchemy import delete, func, select
+from sqlalchemy import and_, delete, func, or_, select
 
 from cassorm import Entity, Mapped, Session, field
 from cassorm.exc import InvalidValue
@@ -33,3 +33,25 @@ def test_a_time_of_the_other_kind_is_an_error_and_not_an_empty_result(engine, na
         ]:
             with pytest.raises(InvalidValue, match=f"Sighting.{name} holds .* {remedy} zone"):
                 session.execute(statement)
+
+
+@pytest.mark.parametrize("name", ["indexed", "plain"])
+def test_another_branch_does_not_hide_it(engine, name):
+    column = getattr(Sighting, name)
+    with Session(engine) as session:
+        session.add(Sighting(id="a", indexed=AWARE, plain=AWARE))
+        session.commit()
+        assert session.scalars(select(Sighting.id).where(or_(Sighting.id == "a", column > AWARE))).all() == [
+            "a"
+        ]
+        for branch in column >= NAIVE, and_(Sighting.id != "b", or_(column < NAIVE, Sighting.id == "c")):
+            with pytest.raises(InvalidValue, match=f"Sighting.{name} holds aware"):
+                session.execute(select(Sighting).where(or_(Sighting.id == "a", branch)))
+
+
+def test_two_fields_of_different_kinds_cannot_be_compared(engine):
+    with Session(engine) as session:
+        session.add(Sighting(indexed=AWARE, plain=NAIVE))
+        session.commit()
+        with pytest.raises(InvalidValue, match="one is a naive time and the other an aware one"):
+            session.scalars(select(Sighting).where(Sighting.plain <= Sighting.indexed)).all()

@@ -30,7 +30,7 @@ def session(sessions, engine):
     """Ann refers to "u", whose class this process lacks, and to "gone", which has no row."""
     likes = [ref(Crew, id) for id in ("a", "u", "gone", "b", "u")]
     roles = {"x": ref(Crew, "a"), "y": ref(Crew, "u"), "z": ref(Crew, "gone")}
-    store(sessions, Crew(id="a"), Crew(id="b"), Sailor(id="ann", likes=likes, roles=roles, crew=likes[1]))
+    bulk_load(engine, [Crew(id="a"), Crew(id="b"), Sailor(id="ann", likes=likes, roles=roles, crew=likes[1])])
     put_rows(engine, [structs.replace(row_of(engine, "a"), key="u", type="PirateCrew")])
     with sessions() as session:
         yield session

@@ -192,7 +192,7 @@ def test_queries_are_exact_throughout(engine, migrate, monkeypatch, release, see
         assert "by_price" in session.explain(select(release.Item).filter_by(price=50))
 
 
-def test_a_rename_keeps_its_index_and_a_conversion_does_not(engine):
+def test_a_rename_keeps_its_index_and_a_conversion_does_not(engine, brief_lease):
     Shop(engine, second, 0)
     cls = second.Item
     with Session(engine) as session:
@@ -207,7 +207,7 @@ def test_a_rename_keeps_its_index_and_a_conversion_does_not(engine):
             session.scalars(select(first.Item).filter_by(price=0.5)).all()
 
 
-def test_a_stream_meets_each_row_once_while_its_type_is_renamed(engine):
+def test_a_stream_meets_each_row_once_while_its_type_is_renamed(engine, brief_lease):
     Shop(engine, third, 0)
     bulk_load(engine, [first.Item(id=f"m{n}", code=f"m{n}", name="Axe", price=1.0) for n in range(150)])
     with Session(engine) as reading, Session(engine) as writing:

@@ -1,0 +1,98 @@
+"""Keep a delete and a new reference to the same entity from both committing, where a backref is declared.
+
+Each holds its own rows before it looks for the other's, so at least one of the two meets its rival. Whoever
+adds a reference only reads the target, so those who refer to one entity are never in each other's way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from cassorm.exc import Conflict, IntegrityError
+from cassorm.model.attributes import Backref, Relationship
+from cassorm.protocol.changes import EntityChange
+from cassorm.protocol.reader import Reader
+from cassorm.protocol.settle import Contender
+from cassorm.protocol.steps import Steps, gather
+from cassorm.protocol.transaction import Validate
+from cassorm.query.lookups import referrers
+from cassorm.store.requests import Row
+
+if TYPE_CHECKING:
+    from cassorm.session.work import UnitOfWork
+
+
+class _Others:
+    """A source for queries that has only the rows which a commit does not write."""
+
+    scans = "allow"
+
+    def __init__(self, reader: Reader, written: Iterable[str]) -> None:
+        self.reader = reader
+        self.drafts: Mapping[str, Row | None] = dict.fromkeys(written)
+
+    def pending(self, *_: object) -> Iterable[Row]:
+        return ()
+
+    pending_with = pending_within = pending
+
+
+def validation(work: UnitOfWork, changes: Sequence[EntityChange], first: Validate | None) -> Validate | None:
+    """`first`, and then what these changes need to leave no reference dangling."""
+    written: set[str] = set()
+    deleted: dict[Backref, list[str]] = {}
+    targets: dict[str, tuple[Relationship, str]] = {}
+    for change in changes:
+        state = work.states[key := str(change.key)]
+        written.add(key)
+        if state.deleted or state.draft is None:
+            for backref in state.mapper.backrefs:
+                deleted.setdefault(backref, []).append(key)
+            continue
+        for link in state.mapper.relationships:
+            if state.mapper.other_sides[link.name] and (keys := link.keys_in(state.draft)):
+                for target in set(keys).difference(link.keys_in(state.row) if state.row else ()):
+                    targets[target] = link, key
+    unheld = sorted(targets.keys() - written)
+    if not (deleted or unheld):
+        return first
+
+    def validate(contender: Contender) -> Steps[None]:
+        if first:
+            yield from first(contender)
+        reader = Reader(work.database.client, contender)
+        contender.validating = True
+        try:
+            found = yield from reader.rows(unheld)
+            for key in unheld:
+                if key not in found:
+                    raise _missing(work, key, *targets[key])
+            if deleted:
+                others = _Others(reader, written)
+                yield from gather([_refuse_referrers(others, *each) for each in deleted.items()])
+        finally:
+            contender.validating = False
+
+    return validate
+
+
+def _refuse_referrers(others: _Others, backref: Backref, keys: list[str]) -> Steps[None]:
+    for row in (yield from referrers(others, backref.source, backref.inverse, keys, 1)):
+        raise Conflict(
+            f"Someone else put {row.key!r} into {backref.label} of an entity that this transaction deletes. "
+            "Nothing was stored. Run the transaction again.",
+            [row.key],
+        )
+
+
+def _missing(work: UnitOfWork, key: str, link: Relationship, holder: str) -> Exception:
+    subject = f"{link.label} of {holder!r} refers to {link.target.name} {key!r}"
+    if key in work.states:
+        return Conflict(
+            f"{subject}, which has gone since it was read. Nothing was stored. Run the transaction again.",
+            [key],
+        )
+    return IntegrityError(
+        f"{subject}, which does not exist. Nothing was stored. Add it, or refer to another."
+    )

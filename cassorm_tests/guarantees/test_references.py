@@ -1,0 +1,92 @@
+"""Of a delete and a new reference to the same entity, at most one commits."""
+
+import pytest
+from sqlalchemy import select
+
+from cassorm import check, ref
+from cassorm.exc import Conflict, IntegrityError
+from cassorm.store.requests import Decide, SetIntent, SwapRow
+from cassorm_tests.guarantees.wiretap import Wiretap
+from cassorm_tests.session.models import Cabin, Crew, Sailor, Ship, Voyage
+
+MODELS = [Cabin, Crew, Sailor, Ship, Voyage]
+
+# The parent's class, and a way to refer to one.
+REFERENCES = {
+    "cascading": (Ship, lambda session, ship: session.add(Cabin(ship=ship))),
+    "required": (Ship, lambda session, ship: session.add(Voyage(ship=ship))),
+    "optional": (Crew, lambda session, crew: setattr(session.get(Sailor, "ann"), "crew", crew)),
+    "listed": (Crew, lambda session, crew: session.get(Sailor, "ann").likes.append(crew)),
+}
+
+
+@pytest.fixture(params=REFERENCES)
+def rivals(request, sessions, store):
+    """Two sessions, one about to delete "p" and one about to refer to it."""
+    cls, refer = REFERENCES[request.param]
+    store(cls(id="p"), Sailor(id="ann"))
+    with sessions() as deleter, sessions() as referrer:
+        deleter.delete(deleter.get(cls, "p"))
+        deleter.flush()
+        refer(referrer, parent := referrer.get(cls, "p"))
+        yield deleter, referrer
+        del parent
+
+
+def commits(session):
+    try:
+        session.commit()
+    except Conflict:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["delete first", "reference first"])
+def test_the_later_commit_conflicts(engine, rivals, order):
+    assert [commits(session) for session in rivals[::order]] == [True, False]
+    assert check(engine, MODELS).faults == 0
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["within the delete", "within the reference"])
+def test_a_commit_at_the_brink_of_the_others_commit_point(engine, rivals, order, monkeypatch):
+    outer, inner = rivals[::order]
+    tap, outcomes = Wiretap(engine), []
+    monkeypatch.setattr("cassorm.protocol.settle.PATIENCE", 0.05)
+
+    def execute(wave):
+        if isinstance(wave[0], Decide):
+            del tap.execute
+            outcomes.append(commits(inner))
+        return tap.execute(wave) if outcomes else Wiretap.execute(tap, wave)
+
+    tap.execute = execute
+    outcomes.append(commits(outer))
+    assert sorted(outcomes) == [False, True]
+    assert check(engine, MODELS).faults == 0
+
+
+def test_a_reference_to_nothing_is_refused_where_there_is_a_backref(sessions, store):
+    with pytest.raises(
+        IntegrityError, match=r"Sailor\.crew of 'ann' refers to Crew 'x', which does not exist"
+    ):
+        store(Sailor(id="ann", crew=ref(Crew, "x")))
+    store(Sailor(id="bo", mentor=ref(Sailor, "x")))
+    with sessions() as session:
+        assert session.scalars(select(Sailor.id)).all() == ["bo"]
+
+
+def test_children_neither_conflict_nor_write_their_parent(engine, sessions, store):
+    store(Crew(id="p"))
+    tap = Wiretap(engine)
+    with sessions() as first, sessions() as second:
+        for session in first, second:
+            session.add(Sailor(crew=session.get(Crew, "p")))
+        with sessions.begin() as renamer:
+            renamer.get(Crew, "p").name = "new"
+        first.commit()
+        tap.waves.clear()
+        second.commit()
+    requests = [request for wave in tap.waves for request in wave]
+    assert [type(each) for each in requests if isinstance(each, Decide | SetIntent | SwapRow)] == [Decide]
+    with sessions() as session:
+        assert len(session.get(Crew, "p").members) == 2

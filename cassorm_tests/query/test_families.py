@@ -1,0 +1,82 @@
+"""A program whose subclasses are not those that the store has."""
+
+import pytest
+from sqlalchemy import func, select
+
+import cassorm
+from cassorm import Entity, Session, backref, bulk_load, create_all, field, ref, relationship
+from cassorm.exc import SchemaError
+from cassorm.protocol import catalog
+
+
+class Pen(Entity):
+    beasts: list["Beast"] = backref("pen", cascade="all")
+
+
+class Beast(Entity):
+    legs: int = field(default=4, index=True)
+    pen: Pen | None = relationship(default=None)
+
+
+class Goat(Beast):
+    pass
+
+
+class BeastElsewhere(Entity, type_name="Beast"):
+    """The same model in another program, which has one more subclass."""
+
+
+class Emu(BeastElsewhere):
+    pass
+
+
+@pytest.fixture
+def session(engine):
+    with Session(engine) as session:
+        yield session
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda session: session.scalars(select(Beast)).all(),
+        lambda session: session.scalar(select(func.count()).where(Beast.legs == 2)),
+        lambda session: session.paginate(select(Beast), size=5),
+        lambda session: session.get(Beast, "emu"),
+        lambda session: session.delete(session.get(Pen, "pen")),
+    ],
+    ids=["list", "count", "page", "get", "cascade"],
+)
+def test_entities_of_an_unimported_subclass_are_not_passed_over(engine, session, use):
+    bulk_load(engine, [Pen(id="pen"), Goat(id="goat", pen=ref(Pen, "pen")), Emu(id="emu")])
+    with pytest.raises(SchemaError, match="type Emu, a subclass of Beast that this program has not imported"):
+        use(session)
+    assert session.scalars(select(Goat.id)).all() == [session.get(Beast, "goat").id]
+
+
+def test_only_a_subclass_that_has_rows_is_in_the_way(engine, session, monkeypatch):
+    monkeypatch.setattr(catalog, "LEASE", 0)
+    create_all(engine, [Emu])
+    assert session.scalars(select(Beast)).all() == []
+    bulk_load(engine, [Emu(id="emu")])
+    with pytest.raises(SchemaError):
+        session.scalars(select(Beast)).all()
+
+    class Bird(Entity, type_name="Emu"):
+        pass
+
+    cassorm.migrate(engine, [Bird], request_life=0)
+    assert session.scalars(select(Beast)).all() == []
+
+
+def test_a_subclass_that_was_never_written_leaves_the_index_in_use(engine, url, session, traffic):
+    bulk_load(engine, [Beast(id="cow"), Beast(id="hen", legs=2)])
+    four_legs = select(Beast.id).where(Beast.legs == 4).order_by(Beast.id)
+    assert "scan" not in session.explain(four_legs)
+    traffic.scanned = 0
+    assert session.scalars(four_legs).all() == ["cow"] and traffic.scanned == 0
+
+    other = cassorm.create_engine(url)
+    bulk_load(other, [Goat(id="goat")])
+    other.dispose()
+    assert session.scalars(four_legs).all() == ["cow", "goat"]
