@@ -13,6 +13,7 @@ from cassorm.limits import MAX_NESTING
 from cassorm.values import classes
 from cassorm.values.codec import Codec
 from cassorm.values.errors import Unfit, UnsupportedType, corrupt, too_deep, with_article, wrong_type
+from cassorm.values.remnants import keep_remnant, remnants
 
 _CACHED_HASH = "_attrs_cached_hash"
 _set = object.__setattr__
@@ -152,6 +153,9 @@ class ObjectCodec(Codec):
         data = layout.dump(value, depth + 1)
         if depth or layout is not self._declared:
             data["_type"] = layout.type_name
+        if remnants and id(value) in remnants:
+            data.pop("_type", None)
+            data |= remnants[id(value)]
         return data
 
     def _layout_of(self, value: Any) -> Layout:
@@ -178,13 +182,17 @@ class ObjectCodec(Codec):
             return self._declared.load(data)
         if type(name) is not str:
             raise corrupt(name, "the name of a class")
-        return (self._by_name.get(name) or self._layout_named(name)).load(data)
+        if layout := self._by_name.get(name) or self._layout_named(name):
+            return layout.load(data)
+        value = self._declared.load(data)
+        keep_remnant(value, data, self._declared.codecs)
+        return value
 
-    def _layout_named(self, name: str) -> Layout:
+    def _layout_named(self, name: str) -> Layout | None:
         try:
             cls = classes.class_named(name, self.python_type)
             if cls is None:
-                return self._declared  # Not remembered, since the subclass may yet be imported.
+                return None  # Not remembered, since the subclass may yet be imported.
             layout = self._by_name[name] = self._layout(cls)
         except UnsupportedType as error:
             raise ValueError(str(error)) from None

@@ -1,5 +1,7 @@
 """A program whose subclasses are not those that the store has."""
 
+import io
+
 import pytest
 from sqlalchemy import func, select
 
@@ -7,6 +9,7 @@ import cassorm
 from cassorm import Entity, Session, backref, bulk_load, create_all, field, ref, relationship
 from cassorm.exc import SchemaError
 from cassorm.protocol import catalog
+from cassorm.transfer.exporting import export_lines
 
 
 class Pen(Entity):
@@ -22,11 +25,12 @@ class Goat(Beast):
     pass
 
 
-class BeastElsewhere(Entity, type_name="Beast"):
-    """The same model in another program, which has one more subclass."""
+class Elsewhere:
+    class Beast(Entity):
+        """The same model in another program, which has one more subclass."""
 
 
-class Emu(BeastElsewhere):
+class Emu(Elsewhere.Beast):
     pass
 
 
@@ -80,3 +84,9 @@ def test_a_subclass_that_was_never_written_leaves_the_index_in_use(engine, url, 
     bulk_load(other, [Goat(id="goat")])
     other.dispose()
     assert session.scalars(four_legs).all() == ["cow", "goat"]
+
+
+def test_an_export_of_a_base_does_not_leave_them_out(engine):
+    bulk_load(engine, [Emu()])
+    with pytest.raises(SchemaError, match="type Emu, a subclass of Beast"):
+        export_lines(engine, [Beast.__mapper__], io.BytesIO(), ["Beast"])

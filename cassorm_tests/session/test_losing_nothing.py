@@ -200,3 +200,13 @@ def test_a_blocking_run_refuses_an_async_function(engine):
 
     with pytest.raises(ArgumentError, match="async_sessionmaker"):
         sessionmaker(engine).run(add)
+
+
+def test_changing_a_value_object_keeps_what_its_unimported_subclass_had(sessions, engine):
+    store(sessions, Sailor(id="ann"))
+    row, home = row_of(engine, "ann"), '{"city":"%s","lines":[],"pier":[4],"_type":"Harbour"}'
+    put_rows(engine, [structs.replace(row, key="bo", props={**row.props, "home": home % "Lund"})])
+    with sessions() as session:
+        session.get(Sailor, "bo").home.city = "Oslo"
+        session.commit()
+    assert row_of(engine, "bo").props["home"] == home % "Oslo"
