@@ -12,6 +12,7 @@ SOURCE = Path(__file__).resolve().parents[1] / "cassorm"
 # A package may import from its own line and the lines above, so long as there is no cycle.
 LAYERS = [
     {"exc", "limits"},
+    {"alchemy"},
     {"values"},
     {"store"},
     {"protocol"},

@@ -11,6 +11,7 @@ from sqlalchemy.engine.default import DefaultDialect
 from sqlalchemy.exc import ArgumentError
 from sqlalchemy.sql.compiler import DDLCompiler, SQLCompiler
 
+from cassorm import alchemy
 from cassorm.engine import dbapi
 from cassorm.engine.database import Database
 from cassorm.engine.url import OPTIONS, check_name, parse_options, parse_url
@@ -68,11 +69,11 @@ class _NoDDLCompiler(DDLCompiler):
         _refuse_schema()
 
 
-class _Pool(NullPool):
+class _Pool(alchemy.DialectPool):
     def dispose(self) -> None:
         """Unlike the `engine_disposed` event, this is skipped by `dispose(close=False)`."""
-        assert isinstance(self._dialect, _Dialect)
-        self._dialect.database.close()
+        assert isinstance(self.dialect, _Dialect)
+        self.dialect.database.close()
 
 
 class _Dialect(DefaultDialect):

@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import (
     BinaryExpression,
     Boolean,
     Column,
-    ForeignKey,
-    Integer,
     MetaData,
     Table,
-    inspection,
-    orm,
 )
-from sqlalchemy.sql import ColumnElement, and_, literal, operators, roles, true
-from sqlalchemy.sql.base import CompileState
-from sqlalchemy.sql.selectable import SelectState
+from sqlalchemy.sql import ColumnElement, and_, literal, operators, true
 from sqlalchemy.types import NullType
-from sqlalchemy.util import immutabledict
 
+from cassorm import alchemy
 from cassorm.exc import ModelError, UnsupportedQuery
 from cassorm.model.attributes import Link, Property
 from cassorm.model.state import Ref
@@ -35,7 +28,7 @@ HAS_KEY: operators.custom_op[bool] = operators.custom_op("HAS KEY", precedence=5
 
 
 # More operators, and a name that loader options read.
-_PASSED_ON = ("has", "any", "has_key", "and_", "of_type", "label", "cast", "_extra_criteria")
+_PASSED_ON = ("has", "any", "has_key", "and_", "of_type", "label", "cast", alchemy.CRITERIA)
 _JSON_CASTS = ("astext", "as_string", "as_integer", "as_float", "as_numeric", "as_boolean", "as_json")
 _INSTEAD = {
     "metadata": "cassorm.create_all(engine)",
@@ -113,53 +106,9 @@ class TargetColumn(Column[Any]):
     inherit_cache = True
 
 
-class _Carrier(tuple[Any]):
-    """False, since with_expression() asserts that there are no criteria before it can be refused."""
-
-    def __bool__(self) -> bool:
-        return False
-
-
-class _SelectState(SelectState):
-    """What `Select.from_statement()` asks, for a statement whose table or columns have `_PLUGIN`."""
-
-    @classmethod
-    def from_statement(cls, statement: Any, from_statement: Any) -> NoReturn:
-        raise UnsupportedQuery(
-            "cassorm cannot run from_statement(). Filter with where(), or send the text on engine.connect()."
-        )
-
-
-CompileState.plugin_for("cassorm", "select")(_SelectState)
-_PLUGIN = immutabledict({"compile_state_plugin": "cassorm", "plugin_subject": None})
-
-
-class ModelColumn(Column[Any], roles.JoinTargetRole):
-    """To SQLAlchemy's loader options, every column poses as the one relationship of a stand-in class.
-
-    An option keeps a relationship's extra criteria, so that is where the column itself travels.
-    It is a join target only so that `join(User.team)` gets as far as the refusal that has the remedy.
-    """
-
+class ModelColumn(alchemy.PosingColumn):
     inherit_cache = True
     owner: Mapper | None = None  # None in the copies that a subquery or an alias makes
-
-    is_attribute = True
-    is_property = False
-    _of_type = None
-    _propagate_attrs = _PLUGIN
-
-    @property
-    def parent(self) -> Any:
-        return _stand_in()
-
-    @property
-    def prop(self) -> Any:
-        return _stand_in().attrs["link"]
-
-    @property
-    def _extra_criteria(self) -> tuple[ModelColumn]:
-        return _Carrier((self,))
 
     def __getattr__(self, name: str) -> Any:
         if name in ("overlap", "contained_by", "has_any", "has_all"):
@@ -196,7 +145,7 @@ class Compound(operators.ColumnOperators):
         return op(other, self._column, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        if name == "_with_parent":
+        if name == alchemy.WITH_PARENT:
             raise UnsupportedAttribute("cassorm cannot run with_parent(). Filter with == or contains().")
         if name in _PASSED_ON or (name == "key" and not self._members(name)):
             return getattr(self._column, name)
@@ -220,21 +169,13 @@ class _Parent(operators.ColumnOperators):
 
     @property
     def mapper(self) -> Any:
-        return _stand_in()
+        return alchemy.stand_in()
 
     def operate(self, *args: Any, **kwargs: Any) -> Any:
         raise self._refusal
 
 
-inspection._inspects(Compound)(Compound.__clause_element__)
-
-
-@functools.cache
-def _stand_in() -> orm.Mapper[Any]:
-    cls = type("Entity", (), {})
-    columns = Column("id", Integer, primary_key=True), Column("link_id", Integer, ForeignKey("entity.id"))
-    table = Table("entity", MetaData(), *columns)
-    return orm.registry().map_imperatively(cls, table, properties={"link": orm.relationship(cls)})
+alchemy.inspects(Compound)(Compound.__clause_element__)
 
 
 class _Closed(set[Any]):
@@ -255,7 +196,7 @@ def table_of(mapper: Mapper) -> Table:
         for column in columns.values():
             column.owner = mapper
         built = Table(mapper.name, MetaData(), *columns.values(), info={"mapper": mapper})
-        built._propagate_attrs = _PLUGIN
+        alchemy.refuse_from_statement(built)
         built.indexes, built.constraints = _Closed(mapper), _Closed(mapper)
         table = mapper.cache.setdefault("table", built)
     return table

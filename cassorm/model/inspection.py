@@ -5,9 +5,9 @@ from __future__ import annotations
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import inspection
 from sqlalchemy.util import ReadOnlyProperties
 
+from cassorm import alchemy
 from cassorm.model.entity import Entity
 from cassorm.model.expiry import revive
 from cassorm.model.history import AttributeState
@@ -126,4 +126,4 @@ class EntityState:
         return self._state.row is not None and self._state.owner is None
 
 
-inspection._inspects(Entity)(EntityState)
+alchemy.inspects(Entity)(EntityState)

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import attrs
-from sqlalchemy import Column, inspection
+from sqlalchemy import Column
 from sqlalchemy.util import ReadOnlyProperties
 
+from cassorm import alchemy
 from cassorm.model.attributes import Attribute, Backref, Link, Relationship
 from cassorm.model.columns import UnsupportedAttribute, column_of
 from cassorm.model.entity import Entity, EntityType
@@ -38,7 +39,7 @@ class ModelInfo:
 
     def __getattr__(self, name: str) -> Any:
         """Those of SQLAlchemy's constructs that need a real `Mapper` start by asking for one of these."""
-        if name in ("mapper", "selectable", "_post_inspect"):
+        if name in alchemy.MAPPER_PROBES:
             raise UnsupportedAttribute(
                 "cassorm cannot run aliased(), with_polymorphic(), join(), Load() or selectin_polymorphic(). "
                 "Select the class itself, which includes its subclasses; filter with has() or any(); and "
@@ -89,6 +90,6 @@ def info_of(mapper: Mapper) -> ModelInfo:
     return info
 
 
-@inspection._inspects(EntityType)
+@alchemy.inspects(EntityType)
 def _inspect_class(cls: type[Entity]) -> ModelInfo:
     return info_of(cls.__mapper__)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 from sqlalchemy import Index, UniqueConstraint
 
+from cassorm import alchemy
 from cassorm.model.attributes import Backref
 from cassorm.model.declare import DECLARATION
 from cassorm.model.habits import suggestion
@@ -40,8 +41,7 @@ def resolve_table_args(mapper: Mapper, faults: list[str]) -> None:
                     if indexes.setdefault(index.name, index) != index:
                         raise ValueError(f"two indexes are named {index.name!r}. Rename one.")
                 elif isinstance(item, UniqueConstraint):
-                    # SQLAlchemy keeps the names here until the constraint joins a table.
-                    columns = _columns(mapper, "a UniqueConstraint", item._pending_colargs)
+                    columns = _columns(mapper, "a UniqueConstraint", alchemy.column_names(item))
                     name = item.name or f"{home.name}.({', '.join(columns)})"
                     uniques.append(DeclaredUnique(str(name), columns, home.type_name))
                 else:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
+from cassorm.alchemy import unsupported
 from cassorm.exc import InvalidValue
 from cassorm.query import patterns
-from cassorm.query.clauses import unsupported
 from cassorm.query.conditions import (
     FALSE,
     TRUE,

@@ -12,13 +12,13 @@ from sqlalchemy.sql import operators as ops
 from sqlalchemy.sql.functions import FunctionElement
 from sqlalchemy.sql.selectable import Exists, ScalarSelect
 
+from cassorm.alchemy import LABEL_REFERENCE, Params, unsupported
 from cassorm.exc import InvalidValue, UnsupportedQuery
 from cassorm.limits import MAX_NESTING
 from cassorm.model.columns import HAS, HAS_KEY, ModelColumn, TargetColumn
 from cassorm.model.mapper import Mapper, mapper_of
 from cassorm.model.state import Ref, key_of
 from cassorm.query import comparisons, functions, patterns
-from cassorm.query.clauses import LABEL_REFERENCE, Params, unsupported
 from cassorm.query.conditions import Condition, Related, all_of, any_of
 from cassorm.query.terms import Term, are_kin, attribute_term, constant, member_term
 from cassorm.store.requests import Row
@@ -340,8 +340,13 @@ def _too_deep() -> UnsupportedQuery:
     )
 
 
+EXISTS_REMEDY = "Use has() or any(), or select the id with limit(1) and see whether there is a row."
+
+
 def _refusal(node: Any) -> UnsupportedQuery:
-    if isinstance(node, ScalarSelect | Exists):
+    if isinstance(node, Exists):
+        return unsupported("an exists() subquery", EXISTS_REMEDY)
+    if isinstance(node, ScalarSelect):
         return unsupported("a subquery", "Use has() or any(), or run it first and give its results to in_().")
     if isinstance(node, sql.TextClause):
         return unsupported(f"text({node.text!r})", "Write it with the model's attributes.")

@@ -12,9 +12,9 @@ from msgspec import Struct
 from sqlalchemy.sql import elements as sql
 from sqlalchemy.sql import operators
 
+from cassorm.alchemy import Params, unsupported
 from cassorm.exc import InvalidValue
 from cassorm.model.mapper import Mapper
-from cassorm.query.clauses import Params, unsupported
 from cassorm.query.compiler import AGGREGATES, Compiler, function_name, unwrapped
 from cassorm.query.functions import EXACT, QUOTIENTS
 from cassorm.query.terms import KEY, NO_ROW, NUMBERS, Term

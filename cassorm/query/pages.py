@@ -9,11 +9,11 @@ from typing import Generic, TypeVar
 import attrs
 from msgspec import Struct, msgpack
 
+from cassorm.alchemy import unsupported
 from cassorm.exc import InvalidValue
 from cassorm.protocol.layout import digest
 from cassorm.protocol.steps import Steps
 from cassorm.query import unordered
-from cassorm.query.clauses import unsupported
 from cassorm.query.lookups import find_all
 from cassorm.query.order import Mark, mark_of, total_order
 from cassorm.query.planner import Search

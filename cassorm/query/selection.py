@@ -12,11 +12,11 @@ from sqlalchemy.sql import operators
 from sqlalchemy.sql.functions import FunctionElement
 from sqlalchemy.sql.selectable import Exists, FromClause, Join
 
+from cassorm.alchemy import LABEL_NAME, Heading, Params, SelectClauses, select_clauses, unsupported
 from cassorm.exc import InvalidValue
 from cassorm.model.columns import ModelColumn, column_of
 from cassorm.model.mapper import Mapper, mapper_of
-from cassorm.query.clauses import LABEL_NAME, Heading, Params, SelectClauses, select_clauses, unsupported
-from cassorm.query.compiler import AGGREGATES, Compiler, function_name, nodes_in, unwrapped
+from cassorm.query.compiler import AGGREGATES, EXISTS_REMEDY, Compiler, function_name, nodes_in, unwrapped
 from cassorm.query.conditions import Condition
 from cassorm.query.groups import Groups
 from cassorm.query.order import Sort
@@ -150,7 +150,7 @@ def _subject(clauses: SelectClauses) -> Mapper:
         if isinstance(node, ModelColumn) and node.owner is not None:
             return mapper_of(node.owner.cls)
         if isinstance(node, Exists):
-            raise unsupported("exists()", "Select the id with limit(1), and see whether there is a row.")
+            raise unsupported("an exists() subquery", EXISTS_REMEDY)
         if isinstance(node, sql.ColumnClause) and node.table is not None:
             return mapper_in(node.table)
     raise unsupported("a select that names no model class", "Add select_from(), with an Entity class.")

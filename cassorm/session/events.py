@@ -6,11 +6,10 @@ import inspect
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import event
-from sqlalchemy.event.base import _registrars
 from sqlalchemy.exc import InvalidRequestError
 from sqlalchemy.orm import scoped_session
 
+from cassorm import alchemy
 from cassorm.model.columns import Compound, ModelColumn
 from cassorm.model.entity import Entity
 from cassorm.model.inspection import EntityState
@@ -30,52 +29,42 @@ class Listenable:
     dispatch: Any
 
 
-class _Events(event.Events[Any]):
-    @classmethod
-    def _accept_with(cls, target: Any, identifier: str) -> Any:
-        return None  # `_Gate` has been asked already
-
-
-class _SessionEvents(_Events):
+class _SessionEvents:
     """Each method declares an event and the arguments of its listeners."""
-
-    _dispatch_target = Listenable
 
     def before_flush(self, session: Any, flush_context: None, instances: None) -> None: ...
     def before_commit(self, session: Any) -> None: ...
     def after_commit(self, session: Any) -> None: ...
     def after_rollback(self, session: Any) -> None: ...
 
-    @classmethod
-    def _listen(cls, event_key: Any, **options: Any) -> None:
-        _admit(event_key)
-        event_key.base_listen(**options)
+
+def _listen_to_session(event_key: Any, **options: Any) -> None:
+    _admit(event_key)
+    event_key.base_listen(**options)
 
 
-class _EntityEvents(_Events):
-    _dispatch_target = ModelInfo
-
+class _EntityEvents:
     def before_insert(self, mapper: Any, connection: None, target: Any) -> None: ...
     def before_update(self, mapper: Any, connection: None, target: Any) -> None: ...
     def before_delete(self, mapper: Any, connection: None, target: Any) -> None: ...
     def load(self, target: Any, context: None) -> None: ...
 
-    @classmethod
-    def _listen(cls, event_key: Any, *, propagate: bool = False, raw: bool = False, **options: Any) -> None:
-        model, listener = event_key.dispatch_target.class_, event_key._listen_fn
-        if model.__mapper__.abstract and not propagate:
-            raise InvalidRequestError(
-                f"{model.__name__} is abstract, so the listener would never be called. Pass propagate=True."
-            )
-        _admit(event_key)
-        at = 0 if event_key.identifier == "load" else 2
 
-        def call(*arguments: Any) -> None:
-            if propagate or type(arguments[at]) is model:
-                target = EntityState(arguments[at]) if raw else arguments[at]
-                listener(*arguments[:at], target, *arguments[at + 1 :])
+def _listen_to_model(event_key: Any, *, propagate: bool = False, raw: bool = False, **options: Any) -> None:
+    model, listener = event_key.dispatch_target.class_, alchemy.listener_of(event_key)
+    if model.__mapper__.abstract and not propagate:
+        raise InvalidRequestError(
+            f"{model.__name__} is abstract, so the listener would never be called. Pass propagate=True."
+        )
+    _admit(event_key)
+    at = 0 if event_key.identifier == "load" else 2
 
-        event_key.with_wrapper(call).base_listen(**options)
+    def call(*arguments: Any) -> None:
+        if propagate or type(arguments[at]) is model:
+            target = EntityState(arguments[at]) if raw else arguments[at]
+            listener(*arguments[:at], target, *arguments[at + 1 :])
+
+    event_key.with_wrapper(call).base_listen(**options)
 
 
 def _admit(event_key: Any) -> None:
@@ -86,31 +75,28 @@ def _admit(event_key: Any) -> None:
     in_use.add(event_key.identifier)
 
 
-class _Gate:
+def _accept(target: Any, identifier: str) -> Any:
     """Is asked before SQLAlchemy's ORM, which would accept any class and then never call the listener."""
-
-    @staticmethod
-    def _accept_with(target: Any, identifier: str) -> Any:
-        if isinstance(target, scoped_session):
-            target = target.session_factory
-        kind = target if isinstance(target, type) else type(target)
-        names: list[str] = []
-        if issubclass(kind, Listenable):
-            names = vars(_SessionEvents)["dispatch"]._event_names
-        elif isinstance(target, ModelInfo) or (issubclass(kind, Entity) and kind is target):
-            names = vars(_EntityEvents)["dispatch"]._event_names
-            target = target if isinstance(target, ModelInfo) else info_of(target.__mapper__)
-        elif not issubclass(kind, Entity | ModelColumn | Compound):
-            return None
-        if identifier not in names:
-            remedy = f"Choose from {', '.join(names)}" if names else "Listen on an entity class or a session"
-            raise InvalidRequestError(f"cassorm fires no {identifier!r} event on this target. {remedy}.")
-        return target
+    if isinstance(target, scoped_session):
+        target = target.session_factory
+    kind = target if isinstance(target, type) else type(target)
+    names: list[str] = []
+    if issubclass(kind, Listenable):
+        names = _SESSION_EVENTS
+    elif isinstance(target, ModelInfo) or (issubclass(kind, Entity) and kind is target):
+        names = _ENTITY_EVENTS
+        target = target if isinstance(target, ModelInfo) else info_of(target.__mapper__)
+    elif not issubclass(kind, Entity | ModelColumn | Compound):
+        return None
+    if identifier not in names:
+        remedy = f"Choose from {', '.join(names)}" if names else "Listen on an entity class or a session"
+        raise InvalidRequestError(f"cassorm fires no {identifier!r} event on this target. {remedy}.")
+    return target
 
 
-_gate: Any = _Gate
-for _classes in _registrars.values():
-    _classes.insert(0, _gate)
+_SESSION_EVENTS = alchemy.declare_events(Listenable, _SessionEvents, _listen_to_session)
+_ENTITY_EVENTS = alchemy.declare_events(ModelInfo, _EntityEvents, _listen_to_model)
+alchemy.accept_first(_accept)
 
 
 def fire(work: UnitOfWork, name: str, *arguments: Any) -> None:

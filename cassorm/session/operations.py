@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 from sqlalchemy import Result, TextClause, TextualSelect
 from sqlalchemy.exc import ArgumentError
 
+from cassorm import alchemy
 from cassorm.exc import UnsupportedQuery
 from cassorm.model.entity import Entity
 from cassorm.model.habits import Absent
@@ -28,7 +29,7 @@ Parameters = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 Options = Mapping[str, Any] | None
 
 _ONLY_WHEN_UNSET = frozenset(
-    ("_add_event", "_parent_execute_state", "bind_arguments", "identity_token", "objects", "options")
+    (*alchemy.INTERNAL_ARGUMENTS, "bind_arguments", "identity_token", "objects", "options")
 )
 
 

@@ -11,6 +11,7 @@ from sqlalchemy import Engine, Executable, Result, ScalarResult
 from sqlalchemy.exc import ArgumentError
 from sqlalchemy.sql.selectable import TypedReturnsRows
 
+from cassorm import alchemy
 from cassorm.exc import CommitUnknown, Conflict
 from cassorm.model.entity import Entity
 from cassorm.protocol.steps import Steps
@@ -25,13 +26,11 @@ T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
 
-class Session(Operations):
+class Session(Operations, alchemy.Scopable):
     """A unit of work. Nothing is written before `commit()`, which stores all of it or none.
 
     `usecase` is stored in each row that the session writes. A session is for one thread at a time.
     """
-
-    _is_asyncio = False  # `scoped_session` asks
 
     def __init__(
         self,

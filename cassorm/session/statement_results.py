@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import exc
 
+from cassorm.alchemy import loaders_in, unsupported
 from cassorm.model.attributes import Link
 from cassorm.model.mapper import Mapper, mapper_of
 from cassorm.model.state import state_of
 from cassorm.protocol.steps import Steps, gather
-from cassorm.query.clauses import loaders_in, unsupported
 from cassorm.query.execution import Lines
 from cassorm.query.selection import Outputs
 from cassorm.query.terms import are_kin

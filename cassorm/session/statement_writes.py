@@ -10,13 +10,14 @@ from msgspec import structs
 from sqlalchemy import BindParameter, ClauseElement, Delete, Insert, bindparam, exc, select
 
 from cassorm import limits
+from cassorm.alchemy import Params, WriteClauses, WriteResult, unsupported
 from cassorm.exc import Conflict, InvalidValue, LimitExceeded
 from cassorm.model.attributes import Attribute, Link, Property
 from cassorm.model.columns import column_of
 from cassorm.model.mapper import Mapper
 from cassorm.model.state import Ref, state_of
 from cassorm.protocol.steps import Steps
-from cassorm.query.clauses import Params, WriteClauses, WriteResult, unsupported, write_clauses
+from cassorm.query.clauses import write_clauses
 from cassorm.query.compiler import Compiler, nodes_in
 from cassorm.query.conditions import among
 from cassorm.query.lookups import find_all

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Delete, Insert, Result, Select, Update, exc
 
+from cassorm.alchemy import Params
 from cassorm.exc import InvalidValue
 from cassorm.protocol.steps import Steps
 from cassorm.query import Page, Plan, execution
-from cassorm.query.clauses import Params, write_clauses
+from cassorm.query.clauses import write_clauses
 from cassorm.query.pages import page_of_rows
 from cassorm.query.selection import Outputs, Selection
 from cassorm.session.statement_results import Projection

@@ -46,7 +46,7 @@ def test_a_corrupt_cell_is_named_and_left(sessions, engine):
     put_rows(engine, [Row("s", version="0", type="Sailor", props={"age": "old"})])
     with (
         sessions() as session,
-        pytest.raises(exc.CorruptData, match=r"Sailor\.age of the entity 's'.*Correct"),
+        pytest.raises(exc.CorruptData, match=r"Sailor\.age of the entity 's'.*correct the cell"),
     ):
         session.get(Sailor, "s")
     assert row_of(engine, "s").props == {"age": "old"}
