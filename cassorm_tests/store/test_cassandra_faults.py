@@ -10,8 +10,8 @@ import time
 import attrs
 import pytest
 
-from cassorm.exc import CommitUnknown, StoreError, Unavailable
-from cassorm.store.cassandra import CassandraStore
+from cassorm.exc import CommitUnknown, LimitExceeded, SchemaError, StoreError, Unavailable
+from cassorm.store.cassandra import CassandraStore, driver
 from cassorm.store.cassandra.calls import CALL_COST
 from cassorm.store.cassandra.pipeline import WAVE_SHARE, WINDOW
 from cassorm.store.cassandra.wire import BATCH, EXECUTE
@@ -259,6 +259,37 @@ def test_a_lost_connection_fails_a_huge_wave_and_is_opened_again(connect, proxy)
     assert sum(not reply.refused for reply in huge.get(timeout=30)) == len(proxy.held)
     proxy.treat = lambda body: None
     assert read(store, "a") is None
+
+
+def test_a_connection_whose_streams_are_all_unanswered_is_replaced(connect, proxy, monkeypatch):
+    store = connect(timeout=0.5)
+    monkeypatch.setattr(driver, "_MOST_UNANSWERED", 10)
+    proxy.treat = lambda body: "hold"  # but heartbeats are answered
+    assert {type(reply) for reply in store.execute(decisions(12))} == {NoReply}
+    proxy.treat = lambda body: None
+    until(lambda: store.execute([ReadCatalog()]) == [{}], seconds=5)
+
+
+@pytest.mark.parametrize(
+    ("code", "message", "raised", "remedy"),
+    [
+        (0x2200, b"Guardrail allow_filtering violated: Querying with ALLOW FILTERING", StoreError, "yaml"),
+        (0x2200, b"Guardrail column_value_size violated: it is too large", StoreError, "yaml"),
+        (0x2200, b"Batch too large", LimitExceeded, "server's limit"),
+        (0x2200, b"table entitystore_index does not exist", SchemaError, "create_all"),
+        (0x2100, b"User app has no MODIFY permission", StoreError, "Grant"),
+    ],
+)
+def test_a_final_refusal_has_its_own_remedy(connect, proxy, code, message, raised, remedy):
+    store = connect()
+    proxy.treat = lambda body: error(code, message=message)
+    [reply] = store.execute([TWO])
+    assert type(reply) is raised and remedy in str(reply)
+
+
+def test_warnings_and_a_custom_payload_are_not_taken_for_the_answer():
+    warnings, payload = struct.pack(">HH1s", 1, 1, b"w"), struct.pack(">HH1si1s", 1, 1, b"k", 1, b"v")
+    assert driver._decode(4, {}, 0, 0x0C, 0x08, warnings + payload + b"result", None, None) == b"result"
 
 
 def test_close_answers_those_who_wait(connect, proxy):

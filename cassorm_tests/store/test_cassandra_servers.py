@@ -13,9 +13,11 @@ from cassandra.auth import PlainTextAuthProvider
 from cassorm.exc import StoreError
 from cassorm.store.cassandra import CassandraStore
 from cassorm.store.requests import (
+    Browse,
     CreateSchema,
     Decide,
     NoReply,
+    PutEntry,
     PutRow,
     ReadCatalog,
     ReadRows,
@@ -27,6 +29,14 @@ from cassorm.store.requests import (
 from cassorm_tests.conftest import launched
 from cassorm_tests.store.asking import ask, ask_all, read, state, write
 from cassorm_tests.store.test_cassandra import fresh, options_of, requests_for, until
+
+# As strict as docs/connections.md allows. They bind every role but a superuser.
+GUARDRAILS = {
+    "allow_filtering_enabled": False,
+    "partition_keys_in_select_fail_threshold": 25,
+    "in_select_cartesian_product_fail_threshold": 100,
+    "page_size_fail_threshold": 5000,
+}
 
 
 def opened(options, **changes):
@@ -41,7 +51,7 @@ class TestPasswordsAndTls:
     @pytest.fixture(scope="class")
     @staticmethod
     def cluster():
-        with launched(passwords=True, tls=True, durable=True) as cluster:
+        with launched(passwords=True, tls=True, durable=True, settings=GUARDRAILS) as cluster:
             yield cluster
 
     @pytest.fixture(scope="class")
@@ -89,6 +99,27 @@ class TestPasswordsAndTls:
             assert ask_all(reader, [CreateSchema(), ReadCatalog()]) == [None, {}]
             with pytest.raises(StoreError, match=r"no MODIFY permission.*Grant"):
                 ask(reader, Decide(b"t", True))
+
+    def test_an_ordinary_role_works_within_the_guardrails(self, store):
+        store.raw("CREATE ROLE writer WITH PASSWORD = 'pass' AND LOGIN = true")
+        store.raw("GRANT ALL ON KEYSPACE polygene TO writer")
+        # A table of its own, as the server does not check a statement that a superuser has prepared.
+        with opened(store.options, username="writer", password="pass", table="guarded") as writer:
+            ask(writer, CreateSchema())
+            rows = {key: state(key, "v1") for key in (fresh() for _ in range(300))}
+            keys = sorted(key.encode() for key in rows)
+            write(writer, *(PutRow(row, 1) for row in rows.values()))
+            write(writer, *(PutEntry(b"p", key, b"s", 1) for key in keys))
+            for _ in range(4):  # pages and chunks grow to their largest
+                assert ask(writer, ReadRows(list(rows))) == rows
+                ask(writer, Scan("Thing", 10**6))
+            found = ask(writer, Slice([b"p", *keys], b"", b"\xff", 1000))
+            assert found == {b"p": [(key, b"s") for key in keys]}
+            assert len(ask(writer, Browse("entries", 1))[0]) == 1
+            with pytest.raises(StoreError, match="allow_filtering"):
+                ask(writer, Browse("entries", 1, span=(b"a", b"b")))
+            with pytest.raises(StoreError, match=r"Guardrail.*cassandra\.yaml"):
+                writer.raw("SELECT id FROM guarded WHERE version = 'v1' ALLOW FILTERING")
 
     def test_a_restart(self, cluster, store):
         row = state(fresh(), "v1")

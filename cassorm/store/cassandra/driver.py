@@ -37,7 +37,7 @@ Frame: TypeAlias = tuple[int, bytes, Callable[[bytes | Exception], None]]
 
 _HEADER = Struct(">BBhBi")
 _RESPONSE = 0x80 | PROTOCOL
-_COMPRESSED, _WARNINGS = 0x01, 0x08
+_COMPRESSED, _PAYLOAD, _WARNINGS = 0x01, 0x04, 0x08
 _READ_BYTES = 64 * 1024
 _MOST_UNANSWERED = 30_000  # of the 32,768 streams that a connection has
 _BARE_ROWS = Struct(">ii").pack(protocol.RESULT_KIND_ROWS, protocol.ResultMessage._NO_METADATA_FLAG)
@@ -91,10 +91,12 @@ def _decode(
 ) -> Any:
     if flags & _COMPRESSED:
         body = inflate(body)
-    if flags & _WARNINGS:
-        # They tell of batches and tombstones, which are the store's business and not the user's.
+    if flags & (_WARNINGS | _PAYLOAD):
         reader = io.BytesIO(body)
-        log.debug("Server warnings: %s", protocol.read_stringlist(reader))
+        if flags & _WARNINGS:  # of batches and tombstones, which are the store's business and not the user's
+            log.debug("Server warnings: %s", protocol.read_stringlist(reader))
+        if flags & _PAYLOAD:  # from a server's plug-in, or a proxy
+            protocol.read_bytesmap(reader)
         body = reader.read()
     if opcode == protocol.ErrorMessage.opcode:
         return protocol.ErrorMessage.recv_body(io.BytesIO(body), version).to_exception()
@@ -315,8 +317,13 @@ def send(node: Node, frames: Iterable[Frame]) -> bool:
     """Never blocks. False if none of the frames was sent or will be; otherwise each gets one answer."""
     parts: list[bytes] = []
     compress = node.compressor
+    if len(node._requests) > _MOST_UNANSWERED:
+        # Only an answer frees a stream. The reader will find the socket ended, and have it replaced.
+        with contextlib.suppress(OSError):
+            node._socket.shutdown(socket.SHUT_RDWR)
+        return False
     with node.lock:
-        if node.is_closed or node.is_defunct or len(node._requests) > _MOST_UNANSWERED:
+        if node.is_closed or node.is_defunct:
             return False
         for opcode, body, receive in frames:
             stream = node.get_request_id()

@@ -19,7 +19,7 @@ _WRAPPING = re.compile(r'Error from server: code=\w+ \[.*?\] message="(.*)"', re
 _MISSING = re.compile(
     r"unconfigured table|(keyspace|table) \S+ does(n't| not) exist|undefined column|ALLOW FILTERING", re.I
 )
-_TOO_LARGE = re.compile(r"is too (large|big)|oversized mutation|longer than maximum", re.I)
+_TOO_LARGE = re.compile(r"(is|batch) too (large|big)|oversized mutation|longer than maximum", re.I)
 _TOMBSTONES = re.compile(r"TOO_MANY_TOMBSTONES|tombstones and aborted")
 _TLS_FAULT = re.compile(r"\[SSL: (?!UNEXPECTED_EOF)")
 # The server could not read its own tables of roles.
@@ -62,6 +62,8 @@ def classify(error: Exception, kind: Kind, options: Options) -> Exception:
     if isinstance(error, cassandra.Unauthorized) and not _ROLES_UNREADABLE.search(reason):
         return exc.StoreError(f"{where} refused: {reason}. Grant the role that permission.")
     if isinstance(error, _FOR_GOOD) or driver.error_code(error) in (_SYNTAX_ERROR, _CONFIGURATION_ERROR):
+        if reason.startswith("Guardrail "):
+            return exc.StoreError(f"{where} refused: {reason}. Relax that guardrail in cassandra.yaml.")
         if kind is not Kind.STATEMENT and _MISSING.search(reason):
             tables = f"the tables of {options.keyspace}.{options.table}"
             return exc.SchemaError(f"{where} lacks {tables}: {reason}. {CREATE_ALL}")

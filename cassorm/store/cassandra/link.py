@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 from cassorm import exc
@@ -21,7 +22,7 @@ from cassorm.store.cassandra.pipeline import Pipeline, Wave
 from cassorm.store.cassandra.raw import RawStatements
 from cassorm.store.cassandra.schema import Schema
 from cassorm.store.cassandra.sizes import RowSizes
-from cassorm.store.cassandra.statements import statements
+from cassorm.store.cassandra.statements import FILTERING, statements
 from cassorm.store.options import Options
 from cassorm.store.requests import (
     Browse,
@@ -90,19 +91,21 @@ class Connected:
         """Blocks."""
         self.schema().check()
         self.nodes.learn_replicas()
-        handles, reply, outcomes = {}, Reply(), queue.SimpleQueue[list[Any]]()
+        handles, needed, filtering, outcomes = {}, Reply(), Reply(), queue.SimpleQueue[list[Any]]()
 
         def keep(name: str, cql: str, answer: bytes) -> None:
             handles[name] = wire.handle(answer)
             self._cql_by_handle[handles[name]] = cql
 
-        calls = (
-            Call(reply, Kind.READ, wire.PREPARE, wire.text(cql), None, partial(keep, name, cql))
-            for name, cql in statements(self._options).items()
-        )
-        self.pipeline.start(Wave([reply], calls, outcomes.put))
-        if error := outcomes.get()[0]:
-            raise error
+        def call(name: str, cql: str) -> Call:
+            reply = filtering if name == FILTERING else needed
+            return Call(reply, Kind.READ, wire.PREPARE, wire.text(cql), None, partial(keep, name, cql))
+
+        calls = starmap(call, statements(self._options).items())
+        self.pipeline.start(Wave([needed, filtering], calls, outcomes.put))
+        error, filtering_error = outcomes.get()
+        if error or isinstance(filtering_error, NoReply):
+            raise error or filtering_error
         self.handles = handles
 
     def start(self, requests: Sequence[Request], level: int, done: Done) -> bool:

@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
+from cassorm import exc
 from cassorm.store.cassandra import wire
 from cassorm.store.cassandra.calls import FEW_KEYS, Call, Reply
 from cassorm.store.cassandra.context import Context
 from cassorm.store.cassandra.driver import describe, murmur3, parse_map, parse_rows
 from cassorm.store.cassandra.errors import Kind
 from cassorm.store.cassandra.sizes import RowSize
+from cassorm.store.cassandra.statements import FILTERING
 from cassorm.store.requests import Browse, ReadCatalog, ReadRecords, ReadRows, Row, Scan, Slice
 
 MOST_KEYS = 25
@@ -205,7 +207,12 @@ def browse(context: Context, request: Browse, reply: Reply) -> Iterator[Call]:
     reply.value = [], None
     if after < last:  # to the server, a range that ends at the first token has no end
         rows = size.rows(min(request.limit, MOST_PAGE_ROWS))
-        handle = context.handles["browse.span" if request.span else f"browse.{request.table}"]
+        handle = context.handles.get(FILTERING if request.span else f"browse.{request.table}")
+        if handle is None:
+            raise exc.StoreError(
+                "An index partition has too many tombstones to be read without ALLOW FILTERING, which the "
+                "server forbids. Connect as a superuser, or set allow_filtering_enabled in cassandra.yaml."
+            )
         values = wire.bigint(after), wire.bigint(last), *map(wire.blob, request.span or ())
         body = wire.execute_page(handle, context.level, values, rows, request.cursor)
         weight, on_silence = rows * size.bytes, partial(size.too_many, rows)

@@ -30,6 +30,9 @@ COLUMNS = {
 
 WITH_TTL = ".with_ttl"  # ends the name of a statement's twin, whose first value is the time to live
 
+# A server may forbid filtering, even to prepare. Only a check among very many tombstones needs this one.
+FILTERING = "browse.span"
+
 _LONGEST_NAME = 48
 # Above every ballot. It does not keep an expired record on disk: compaction drops a tombstone of any
 # timestamp once no other file holds its key.
@@ -85,7 +88,7 @@ def statements(options: Options) -> dict[str, str]:
         ("records", commits, "id", "id, TTL(committed)"),
     ):
         cql[f"browse.{kind}"] = f"SELECT {columns} FROM {name} WHERE token({key}) > ? AND token({key}) <= ?"
-    cql["browse.span"] = f"{cql['browse.entries']} AND key >= ? AND key < ? ALLOW FILTERING"
+    cql[FILTERING] = f"{cql['browse.entries']} AND key >= ? AND key < ? ALLOW FILTERING"
     # Setting a map first deletes it. Under a first write there is nothing to delete.
     first = re.sub(rf"\b({'|'.join(MAPS)}) = \?", r"\1 = \1 + ?", cql["entity.put"].partition(" SET ")[2])
     entry = '"partition" = ? AND key = ?'
