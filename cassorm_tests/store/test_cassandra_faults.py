@@ -14,7 +14,7 @@ from cassorm.exc import CommitUnknown, LimitExceeded, SchemaError, StoreError, U
 from cassorm.store.cassandra import CassandraStore, driver
 from cassorm.store.cassandra.calls import CALL_COST
 from cassorm.store.cassandra.pipeline import WAVE_SHARE, WINDOW
-from cassorm.store.cassandra.wire import BATCH, EXECUTE
+from cassorm.store.cassandra.wire import BATCH, EXECUTE, PREPARE
 from cassorm.store.options import Options
 from cassorm.store.requests import (
     CreateSchema,
@@ -86,7 +86,7 @@ class Proxy:
                 header = stream.read(HEADER.size)
                 _, _, number, opcode, length = HEADER.unpack(header)
                 body, treatment = stream.read(length), None
-                if opcode in (EXECUTE, BATCH) or (opcode == QUERY and b"/* raw */" in body):
+                if opcode in (EXECUTE, BATCH) or (opcode in (QUERY, PREPARE) and b"/* raw */" in body):
                     self.seen.append(body)
                     treatment = self.treat(body)
                 if treatment == "hold":
@@ -290,6 +290,18 @@ def test_a_final_refusal_has_its_own_remedy(connect, proxy, code, message, raise
 def test_warnings_and_a_custom_payload_are_not_taken_for_the_answer():
     warnings, payload = struct.pack(">HH1s", 1, 1, b"w"), struct.pack(">HH1si1s", 1, 1, b"k", 1, b"v")
     assert driver._decode(4, {}, 0, 0x0C, 0x08, warnings + payload + b"result", None, None) == b"result"
+
+
+def test_the_timeout_covers_preparing_a_raw_statement(connect, proxy):
+    store = connect(timeout=0.5)
+    proxy.treat = lambda body: "hold"
+    release = threading.Timer(3, proxy.release)  # in time for the driver's own 10 seconds
+    release.start()
+    try:
+        with pytest.raises(Unavailable, match="timed out"):
+            store.raw("/* raw */ SELECT id FROM entitystore WHERE id = ?", ["a"])
+    finally:
+        release.cancel()
 
 
 def test_close_answers_those_who_wait(connect, proxy):

@@ -240,6 +240,11 @@ def connect(cluster: Any) -> Any:
     return cluster.connect()
 
 
+def set_prepare_timeout(session: Any, seconds: float) -> None:
+    """`Session.prepare` ignores the execution profile's."""
+    session._default_timeout = seconds
+
+
 def schemas_agree(cluster: Any, wait: float) -> bool:
     return bool(cluster.control_connection.wait_for_schema_agreement(wait_time=wait))
 

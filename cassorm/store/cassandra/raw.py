@@ -12,7 +12,7 @@ from cassandra import InvalidRequest, util
 from cassandra.query import SimpleStatement
 
 from cassorm import exc
-from cassorm.store.cassandra import errors
+from cassorm.store.cassandra import driver, errors
 from cassorm.store.options import Options
 from cassorm.store.requests import NoReply
 
@@ -61,6 +61,7 @@ class RawStatements:
         with self._lock:
             if self._session is None:
                 self._session = self._cluster.connect()
+                driver.set_prepare_timeout(self._session, self._options.timeout)
             if self._session.keyspace is None:
                 try:
                     self._session.execute(f'USE "{self._options.keyspace}"')
