@@ -263,9 +263,9 @@ def test_a_lost_connection_fails_a_huge_wave_and_is_opened_again(connect, proxy)
 
 def test_a_connection_whose_streams_are_all_unanswered_is_replaced(connect, proxy, monkeypatch):
     store = connect(timeout=0.5)
-    monkeypatch.setattr(driver, "_MOST_UNANSWERED", 10)
+    monkeypatch.setattr(driver, "_MOST_UNANSWERED", 100)  # more than the statements to prepare
     proxy.treat = lambda body: "hold"  # but heartbeats are answered
-    assert {type(reply) for reply in store.execute(decisions(12))} == {NoReply}
+    assert {type(reply) for reply in store.execute(decisions(110))} == {NoReply}
     proxy.treat = lambda body: None
     until(lambda: store.execute([ReadCatalog()]) == [{}], seconds=5)
 
