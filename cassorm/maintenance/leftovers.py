@@ -25,6 +25,23 @@ def correct_entries(job: Job, indexes: Indexes) -> Steps[bool]:
     return (yield from job.browse("entries", "Sweeping index entries", visit)) if indexes else True
 
 
+def confirm_entries(job: Job, indexes: Indexes) -> Steps[int]:
+    """Settle the marks that writers made while the indexes were not built. Tells how many there were."""
+    count = 0
+
+    def visit(page: list[Stored]) -> Steps[None]:
+        nonlocal count
+        marks = [entry for entry in page if not entry[2].startswith((SURE, SURE_UNTIL))]
+        # One without a row may be that of an insert on its way.
+        unsure = [each for each in (yield from judge(job, indexes, marks))[1] if each.row]
+        count += len(unsure)
+        yield from correct(job, unsure)
+
+    if indexes:
+        yield from job.browse("entries", "Confirming index entries", visit)
+    return count
+
+
 def release_stale_claims(job: Job, constraints: Collection[bytes]) -> Steps[bool]:
     def visit(page: list[Row]) -> Steps[None]:
         claims = yield from job.states([row for row in page if constraint_in(row.key) in constraints])

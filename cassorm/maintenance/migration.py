@@ -5,13 +5,14 @@ All that a run has achieved is in the catalog, so another can take over at any p
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import structs
 
 from cassorm.exc import Conflict, MigrationBlocked, SchemaError
 from cassorm.maintenance import leftovers
 from cassorm.maintenance.backfill import Backfill
+from cassorm.maintenance.entries import Indexes
 from cassorm.maintenance.job import PAGE, Job
 from cassorm.maintenance.plan import Plan, Step, by_type, compare
 from cassorm.protocol import catalog
@@ -185,6 +186,19 @@ class Migration:
         done = [step for step in steps if step.id not in self._blocked]
         yield from self._advance(done, built=True, past="none", **_SPELL_OVER)
         self._demand(done, lambda found: found.built)
+        if (yield from leftovers.confirm_entries(job, self._indexes_of(done))):
+            # Writers are at work, and go on marking until their copies of the catalog run out.
+            yield from self._wait("Waiting for writers (seconds)", catalog.LEASE)
+            yield from leftovers.confirm_entries(job, self._indexes_of(done))
+
+    def _indexes_of(self, steps: Iterable[Step]) -> Indexes:
+        mappers = self._job.mappers
+        return {
+            step.id: (mappers[step.type], index)
+            for step in steps
+            for index in mappers[step.type].layout.indexes
+            if index.id == step.id
+        }
 
     def _backfill(self, steps: Sequence[Step], cursor: bytes | None) -> Steps[None]:
         job, name = self._job, steps[0].type
@@ -219,12 +233,7 @@ class Migration:
             job, {step.id for step in pasts if step.kind == "constraint"}
         )
         # An index that was never built has only marks, which mislead nobody.
-        reused = {
-            step.id: (job.mappers[step.type], index)
-            for step, past in pasts.items()
-            for index in job.mappers[step.type].layout.indexes
-            if index.id == step.id and past != "none"
-        }
+        reused = self._indexes_of(step for step, past in pasts.items() if past != "none")
         if not (yield from leftovers.correct_entries(job, reused)):
             self._blocked |= {
                 step.id for step, past in pasts.items() if step.id in reused and past != "purged"

@@ -129,7 +129,9 @@ def main(url, nodes, entities):
             assert outcomes["stored"] and bool(outcomes["SchemaError"]) == (module is old_models)
         report = json.loads(subprocess.check_output([program, "check", *options, "--json"], cwd=ROOT))
         say(f"check, with the writers stopped: {report['faults']} faults; notes: {report['found']}")
-        assert "pending migration" not in report["found"]
+        # A commit that is refused leaves marks, for readers to settle.
+        refused = sum(writer.result()[0]["Conflict"] for writer in writers)
+        assert report["found"].keys() <= {"unsure entry"} and sum(report["found"].values()) <= 6 * refused
         verify(engine, entities + sum(writer.result()[1] for writer in writers))
         say("every acknowledged insert and delete is counted, and the new index agrees with a scan")
 

@@ -102,6 +102,17 @@ def test_it_builds_what_the_models_add(engine, members, migrate):
     assert_sound(engine, New)
 
 
+def test_it_confirms_what_writers_marked_behind_its_scan(engine, members, migrate):
+    def write_once_all_is_indexed(stage, count):
+        if stage.startswith("Indexing"):
+            change(engine, New, "m1", age=9)
+            add(engine, New(email="new@x"))
+            store_of(engine)
+
+    migrate(New, progress=write_once_all_is_indexed)
+    assert check(engine, [New]).findings == []
+
+
 def test_a_row_older_than_a_field_gets_one_value_for_good(engine, members, migrate):
     migrate(New)
     with Session(engine) as session:
