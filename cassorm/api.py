@@ -7,12 +7,12 @@ from cassorm import exc
 from cassorm.engine.dialect import create_engine
 from cassorm.engine.schema import create_all, drop_all
 from cassorm.maintenance.commands import check, migrate, repair
-from cassorm.model import upgrade
-from cassorm.model.declare import Mapped, backref, field, relationship
+from cassorm.model.declaring.fields import Mapped, backref, field, relationship
 from cassorm.model.entity import Entity, ref
-from cassorm.model.inspection import EntityState
+from cassorm.model.inspection.entities import EntityState
 from cassorm.model.plain import asdict, evolve
 from cassorm.model.ttl import set_ttl
+from cassorm.model.upgrades import steps as upgrade
 from cassorm.query import Page
 from cassorm.session.bulk import bulk_load
 from cassorm.session.session import Session, sessionmaker

@@ -13,8 +13,8 @@ from sqlalchemy.exc import ArgumentError
 from cassorm.asyncio.runner import Runner
 from cassorm.engine.dialect import create_engine, database_of
 from cassorm.engine.schema import create_steps, drop_steps
+from cassorm.model.declaring.habits import Absent
 from cassorm.model.entity import Entity
-from cassorm.model.habits import Absent
 
 _CREATING = "For the tables, `await cassorm.asyncio.create_all(engine)`."
 

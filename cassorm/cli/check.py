@@ -11,7 +11,7 @@ from cassorm.cli.options import echo_json, json_option, models_option, opened, p
 
 if TYPE_CHECKING:
     from cassorm.maintenance.findings import Report
-    from cassorm.model.mapper import Mapper
+    from cassorm.model.mapping.mapper import Mapper
 
 _SHOWN = 10
 _CORRECT = "Correct the entities that are named."

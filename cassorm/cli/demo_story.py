@@ -13,7 +13,7 @@ from cassorm.engine.dialect import create_engine
 from cassorm.engine.schema import create_all, drop_all
 from cassorm.engine.url import parse_url
 from cassorm.exc import Conflict
-from cassorm.model.declare import Mapped, field
+from cassorm.model.declaring.fields import Mapped, field
 from cassorm.model.entity import Entity
 from cassorm.session.session import Session
 

@@ -9,7 +9,7 @@ import click
 from cassorm.cli.options import echo_json, json_option, models_option, opened, progress_bars, url_option
 
 if TYPE_CHECKING:
-    from cassorm.model.mapper import Mapper
+    from cassorm.model.mapping.mapper import Mapper
 
 
 @click.command()

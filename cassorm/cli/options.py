@@ -16,7 +16,7 @@ import click
 if TYPE_CHECKING:
     from sqlalchemy import Engine
 
-    from cassorm.model.mapper import Mapper
+    from cassorm.model.mapping.mapper import Mapper
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -63,9 +63,9 @@ def models_option(command: _Command) -> _Command:
 def _import_models(names: Sequence[str]) -> list[Mapper]:
     """The stored classes that the modules hold, with their subclasses and all that they refer to."""
     from cassorm.engine.schema import stored_mappers
+    from cassorm.model.declaring.names import declared_classes
     from cassorm.model.entity import Entity
-    from cassorm.model.mapper import mapper_of
-    from cassorm.model.names import declared_classes
+    from cassorm.model.mapping.mapper import mapper_of
 
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())

@@ -10,7 +10,7 @@ from cassorm.cli.check import conclude
 from cassorm.cli.options import json_option, models_option, opened, progress_bars, url_option
 
 if TYPE_CHECKING:
-    from cassorm.model.mapper import Mapper
+    from cassorm.model.mapping.mapper import Mapper
 
 
 @click.command()

@@ -12,7 +12,7 @@ import click
 from cassorm.cli.options import echo_json, json_option, models_option, progress_bar, progress_bars, url_option
 
 if TYPE_CHECKING:
-    from cassorm.model.mapper import Mapper
+    from cassorm.model.mapping.mapper import Mapper
     from cassorm.session.bulk import OnDuplicate
 
 

@@ -16,7 +16,7 @@ from cassorm.engine.background import Background
 from cassorm.engine.dbapi import RawStore
 from cassorm.engine.echo import log_wave, logging_requests
 from cassorm.exc import CommitUnknown
-from cassorm.model.mapper import Mapper
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.protocol.client import Client
 from cassorm.protocol.layout import Layout
 from cassorm.protocol.steps import Pause, Steps

@@ -14,7 +14,7 @@ from cassorm.engine.database import Database
 from cassorm.engine.dialect import database_of
 from cassorm.exc import ModelError
 from cassorm.model.entity import Entity
-from cassorm.model.mapper import Mapper, configure, declared_mappers, mapper_of, type_name_clashes
+from cassorm.model.mapping.mapper import Mapper, configure, declared_mappers, mapper_of, type_name_clashes
 from cassorm.protocol.steps import Steps
 from cassorm.store.requests import CreateSchema, DropSchema
 

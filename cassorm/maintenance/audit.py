@@ -20,12 +20,12 @@ from cassorm.maintenance.job import Job, Table, damage_in
 from cassorm.maintenance.plan import compare
 from cassorm.maintenance.references import check_references
 from cassorm.maintenance.tally import Tally
-from cassorm.model.mapper import Mapper
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.protocol.cells import Intent, base_of, edition_of
-from cassorm.protocol.claims import release
+from cassorm.protocol.commits.stale_claims import release
 from cassorm.protocol.deadlines import deadline_of
-from cassorm.protocol.departures import TRACES
-from cassorm.protocol.entries import entry_has_run_out, written_at
+from cassorm.protocol.indexes.departures import TRACES
+from cassorm.protocol.indexes.entries import entry_has_run_out, written_at
 from cassorm.protocol.layout import ID_BYTES, constraint_in, id_in
 from cassorm.protocol.steps import Steps
 from cassorm.store.requests import RECORD_TTL, Key, RetireRecord, Row

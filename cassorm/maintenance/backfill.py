@@ -7,16 +7,16 @@ from collections.abc import Collection, Sequence
 from cassorm.exc import CommitUnknown, Conflict, CorruptData, InvalidValue, NotUnique
 from cassorm.maintenance.findings import Finding
 from cassorm.maintenance.job import Job, damage_in
-from cassorm.model.mapper import Mapper
-from cassorm.protocol.changes import ClaimChange, claims_for
-from cassorm.protocol.claims import release_if_stale
-from cassorm.protocol.commit import commit
+from cassorm.model.mapping.mapper import Mapper
+from cassorm.protocol.commits.changes import ClaimChange, claims_for
+from cassorm.protocol.commits.commit import commit
+from cassorm.protocol.commits.stale_claims import release_if_stale
+from cassorm.protocol.commits.unclaimed import Rewrite
 from cassorm.protocol.deadlines import deadline_of
-from cassorm.protocol.entries import truth_about
+from cassorm.protocol.indexes.entries import truth_about
 from cassorm.protocol.layout import ConstraintLayout
-from cassorm.protocol.settle import read_rows
+from cassorm.protocol.recovery.settle import read_rows
 from cassorm.protocol.steps import Steps, chunks, gather
-from cassorm.protocol.unclaimed import Rewrite
 from cassorm.protocol.upgrades import as_draft, as_stored
 from cassorm.store.requests import Key, Row
 

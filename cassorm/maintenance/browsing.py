@@ -8,8 +8,8 @@ from typing import Any
 from msgspec import structs
 
 from cassorm.protocol.client import Client
+from cassorm.protocol.indexes.paging import cut, read_slices
 from cassorm.protocol.layout import KEYS_END
-from cassorm.protocol.slices import cut, read_slices
 from cassorm.protocol.steps import Steps
 from cassorm.store.requests import Browse, Row, Slice, TooManyTombstones
 

@@ -11,15 +11,15 @@ from msgspec import structs
 from cassorm.exc import InvalidValue, LimitExceeded
 from cassorm.model.attributes import Attribute, Backref, Property, Relationship
 from cassorm.model.ids import checked_key
-from cassorm.model.mapper import Mapper
-from cassorm.model.resolve import declarer_of
+from cassorm.model.mapping.mapper import Mapper
+from cassorm.model.mapping.resolve import declarer_of
 from cassorm.model.ttl import moment_of
+from cassorm.protocol.catalog.structures import Structures
+from cassorm.protocol.catalog.succession import inherited, steps_done
 from cassorm.protocol.client import WAVE_SIZE, Client
 from cassorm.protocol.deadlines import deadline_of
-from cassorm.protocol.reader import Reader
+from cassorm.protocol.reading.reader import Reader
 from cassorm.protocol.steps import Steps
-from cassorm.protocol.structures import Structures
-from cassorm.protocol.succession import inherited, steps_done
 from cassorm.protocol.upgrades import is_for_upgrades
 from cassorm.query.seen import Seen
 

@@ -10,10 +10,10 @@ from msgspec import Struct, structs
 from cassorm.exc import CorruptData
 from cassorm.maintenance.backfill import Backfill
 from cassorm.maintenance.job import Job, damage_in
-from cassorm.model.mapper import Mapper
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.protocol.cells import birth_of, unpack_row
 from cassorm.protocol.deadlines import deadline_of
-from cassorm.protocol.entries import STATE_HEAD, SURE, split_deadline, truth_about, written_at
+from cassorm.protocol.indexes.entries import STATE_HEAD, SURE, split_deadline, truth_about, written_at
 from cassorm.protocol.layout import ID_BYTES, IndexLayout, Place, birth_in, id_in
 from cassorm.protocol.steps import Steps
 from cassorm.protocol.upgrades import as_stored

@@ -10,12 +10,12 @@ from typing import Any, Literal
 from cassorm.exc import CassormError, CorruptData
 from cassorm.maintenance.browsing import browse
 from cassorm.maintenance.findings import Finding, Report
-from cassorm.model.mapper import Mapper
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.protocol.cells import Intent, Meta
 from cassorm.protocol.client import Client
 from cassorm.protocol.deadlines import living
 from cassorm.protocol.layout import constraint_in
-from cassorm.protocol.settle import Contender, new_age, settle
+from cassorm.protocol.recovery.settle import Contender, new_age, settle
 from cassorm.protocol.steps import Steps, gather
 from cassorm.protocol.upgrades import upgraded
 from cassorm.store.requests import Browse, Key, ReadRows, Row

@@ -6,8 +6,8 @@ from collections.abc import Collection
 
 from cassorm.maintenance.entries import Indexes, Stored, correct, judge
 from cassorm.maintenance.job import Job
-from cassorm.protocol.claims import release
-from cassorm.protocol.entries import SURE, SURE_UNTIL, written_at
+from cassorm.protocol.commits.stale_claims import release
+from cassorm.protocol.indexes.entries import SURE, SURE_UNTIL, written_at
 from cassorm.protocol.layout import ID_BYTES, constraint_in
 from cassorm.protocol.steps import Steps
 from cassorm.store.requests import DeleteEntry, Row

@@ -15,11 +15,11 @@ from cassorm.maintenance.backfill import Backfill
 from cassorm.maintenance.entries import Indexes
 from cassorm.maintenance.job import PAGE, Job
 from cassorm.maintenance.plan import Plan, Step, by_type, compare
-from cassorm.protocol import catalog
-from cassorm.protocol.notices import note_bases
+from cassorm.protocol.catalog import cache
+from cassorm.protocol.catalog.notices import note_bases
+from cassorm.protocol.catalog.structures import Structure
+from cassorm.protocol.catalog.succession import replaces_constraint
 from cassorm.protocol.steps import Pause, Steps
-from cassorm.protocol.structures import Structure
-from cassorm.protocol.succession import replaces_constraint
 from cassorm.protocol.upgrades import SUPERSEDED
 from cassorm.store.requests import CreateSchema, ReadCatalog, Scan
 
@@ -142,7 +142,7 @@ class Migration:
 
         if steps:
             yield from self._begin(steps, unbuild)
-            yield from self._wait("Waiting for readers (seconds)", 1.5 * catalog.LEASE)
+            yield from self._wait("Waiting for readers (seconds)", 1.5 * cache.LEASE)
             yield from self._advance(steps, dropped=True, past="leftovers", **_SPELL_OVER)
             self._demand(steps, lambda found: found.dropped)
 
@@ -166,7 +166,7 @@ class Migration:
         cursors = {step: self._found(step).cursor for step in steps}
         pasts = {step: self._found(step).past for step in steps}
         if None in cursors.values():  # a cursor shows that some run has waited already
-            yield from self._wait("Waiting for writers (seconds)", catalog.LEASE + self._request_life)
+            yield from self._wait("Waiting for writers (seconds)", cache.LEASE + self._request_life)
         for name in by_type(steps):
             ours = [step for step in steps if step.type == name]
             yield from self._advance(ours, scanned=True)  # for the writer of a late insert to see
@@ -188,7 +188,7 @@ class Migration:
         self._demand(done, lambda found: found.built)
         if (yield from leftovers.confirm_entries(job, self._indexes_of(done))):
             # Writers are at work, and go on marking until their copies of the catalog run out.
-            yield from self._wait("Waiting for writers (seconds)", catalog.LEASE)
+            yield from self._wait("Waiting for writers (seconds)", cache.LEASE)
             yield from leftovers.confirm_entries(job, self._indexes_of(done))
 
     def _indexes_of(self, steps: Iterable[Step]) -> Indexes:
@@ -243,7 +243,7 @@ class Migration:
         if not steps:
             return
         job = self._job
-        yield from self._wait("Waiting for writers (seconds)", catalog.LEASE)
+        yield from self._wait("Waiting for writers (seconds)", cache.LEASE)
         whole = yield from leftovers.purge_entries(job, {step.id for step in steps if step.kind == "index"})
         whole &= yield from leftovers.purge_claims(job, {step.id for step in steps if step.kind != "index"})
 

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from cassorm.maintenance.entries import Indexes, Stored
 from cassorm.maintenance.findings import Finding
 from cassorm.maintenance.job import Job
+from cassorm.protocol.commits.reaping import reap
 from cassorm.protocol.deadlines import MARGIN, has_run_out
-from cassorm.protocol.entries import entry_has_run_out, written_at
+from cassorm.protocol.indexes.entries import entry_has_run_out, written_at
 from cassorm.protocol.layout import ID_BYTES, id_in
-from cassorm.protocol.reaping import reap
-from cassorm.protocol.settle import new_age
+from cassorm.protocol.recovery.settle import new_age
 from cassorm.protocol.steps import Steps
 from cassorm.store.requests import DeleteEntry, Row
 

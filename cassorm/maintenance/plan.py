@@ -7,10 +7,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cassorm.model.mapper import Mapper
+from cassorm.model.mapping.mapper import Mapper
+from cassorm.protocol.catalog.structures import Structures
+from cassorm.protocol.catalog.succession import inherited, steps_done, succeeded
 from cassorm.protocol.layout import IndexLayout
-from cassorm.protocol.structures import Structures
-from cassorm.protocol.succession import inherited, steps_done, succeeded
 from cassorm.protocol.upgrades import RENAMED, SUPERSEDED, is_for_upgrades
 
 

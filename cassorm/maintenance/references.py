@@ -11,10 +11,10 @@ from cassorm.limits import MAX_ID_BYTES
 from cassorm.maintenance.findings import Finding
 from cassorm.maintenance.job import PAGE, Job
 from cassorm.model.attributes import Relationship
-from cassorm.model.mapper import Mapper
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.protocol.cells import edition_of
-from cassorm.protocol.changes import EntityChange
-from cassorm.protocol.commit import commit
+from cassorm.protocol.commits.changes import EntityChange
+from cassorm.protocol.commits.commit import commit
 from cassorm.protocol.steps import Steps, chunks, gather
 from cassorm.store.requests import Key, Row
 from cassorm.values.references import encode_many, encode_named

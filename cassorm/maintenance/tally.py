@@ -16,7 +16,7 @@ from msgspec import msgpack, structs
 from cassorm.exc import CorruptData
 from cassorm.protocol.cells import unpack_row
 from cassorm.protocol.deadlines import deadline_of
-from cassorm.protocol.entries import STATE_HEAD, SURE, split_deadline
+from cassorm.protocol.indexes.entries import STATE_HEAD, SURE, split_deadline
 from cassorm.protocol.layout import Layout, id_in
 from cassorm.protocol.upgrades import as_stored
 from cassorm.store.requests import Row

@@ -9,13 +9,13 @@ from sqlalchemy import ClauseElement
 from sqlalchemy.exc import InvalidRequestError
 
 from cassorm.exc import ImmutableField, InvalidValue
-from cassorm.model import linked, links, relinking
 from cassorm.model.attributes import Attribute, Backref, Link, Property, Relationship
-from cassorm.model.collections import EntityDict, EntityList
-from cassorm.model.columns import expression_of
-from cassorm.model.expiry import detached, revive
 from cassorm.model.ids import checked_key, spend_id
-from cassorm.model.mapper import mapper_of
+from cassorm.model.links import contents, editing, resync
+from cassorm.model.links.collections import EntityDict, EntityList
+from cassorm.model.mapping.columns import expression_of
+from cassorm.model.mapping.mapper import mapper_of
+from cassorm.model.reloading import detached, revive
 from cassorm.model.state import STATE, Ref, State, touch
 
 if TYPE_CHECKING:
@@ -58,15 +58,15 @@ def load_from_memory(entity: Entity, state: State, link: Link) -> bool:
     if isinstance(link, Backref):
         if state.row is not None or (state.was_reset and state.owner is not None):
             return False
-        value = None if link.scalar else links.collection(entity, link, [])
+        value = None if link.scalar else editing.collection(entity, link, [])
     else:
         assert isinstance(link, Relationship)
-        value = links.forward_value(entity, link)
-        if any(type(target) is Ref for target in linked.targets_in(value)):
+        value = editing.forward_value(entity, link)
+        if any(type(target) is Ref for target in contents.targets_in(value)):
             return False
         if isinstance(value, EntityList | EntityDict):
             value.holds_refs = False
-    linked.keep_loaded(entity, link.name, value)
+    contents.keep_loaded(entity, link.name, value)
     return True
 
 
@@ -85,9 +85,9 @@ def _load(entity: Entity, state: State, link: Link) -> None:
 
 def assign(entity: Entity, state: State, attribute: Attribute, value: Any) -> None:
     if isinstance(attribute, Relationship):
-        return links.assign_relationship(entity, attribute, value)
+        return editing.assign_relationship(entity, attribute, value)
     if isinstance(attribute, Backref):
-        return links.assign_backref(entity, attribute, value)
+        return editing.assign_backref(entity, attribute, value)
     if state.expired:
         revive(entity, state, required=False)
     if isinstance(value, ClauseElement):
@@ -119,7 +119,7 @@ def _assign_id(entity: Entity, state: State, id: Any) -> None:
         )
     state.key = checked_key(state.mapper.name, state.mapper.id_prefix, id)
     spend_id(id)
-    relinking.drop_draft(entity, state)
+    resync.drop_draft(entity, state)
     entity.__dict__["id"] = id
 
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 import attrs
 
 from cassorm.exc import CorruptData
-from cassorm.model.declare import UNSET, FieldDeclaration
+from cassorm.model.declaring.fields import UNSET, FieldDeclaration
 from cassorm.store.requests import Row
 from cassorm.values import Codec
 from cassorm.values.references import decode_many, decode_named
 
 if TYPE_CHECKING:
-    from cassorm.model.mapper import Mapper
+    from cassorm.model.mapping.mapper import Mapper
 
 Shape = Literal["one", "many", "named"]
 MAPS: dict[Shape, str] = {"one": "assocs", "many": "manyassocs", "named": "namedassocs"}

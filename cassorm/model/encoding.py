@@ -13,9 +13,9 @@ from cassorm.exc import IntegrityError, InvalidValue, LimitExceeded
 from cassorm.limits import MAX_ENTITY_BYTES
 from cassorm.model.access import immutable
 from cassorm.model.attributes import Attribute, Property, Relationship
-from cassorm.model.linked import hidden_keys
-from cassorm.model.links import forward_value
-from cassorm.model.resolve import IDENTITY
+from cassorm.model.links.contents import hidden_keys
+from cassorm.model.links.editing import forward_value
+from cassorm.model.mapping.resolve import IDENTITY
 from cassorm.model.state import STATE, State, key_of, keys_of
 from cassorm.model.ttl import present_deadline
 from cassorm.protocol.deadlines import deadline_of, with_deadline
@@ -25,7 +25,7 @@ from cassorm.values.references import encode_many, encode_named
 
 if TYPE_CHECKING:
     from cassorm.model.entity import Entity
-    from cassorm.model.mapper import Mapper
+    from cassorm.model.mapping.mapper import Mapper
 
 _MAPS = ("props", "assocs", "manyassocs", "namedassocs")
 _maps_of = attrgetter(*_MAPS)

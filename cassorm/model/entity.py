@@ -14,20 +14,21 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast, dataclass_transf
 import attrs
 from sqlalchemy.exc import ArgumentError, InvalidRequestError
 
-from cassorm.model import habits, linked, links
 from cassorm.model.access import Accessor, assign
 from cassorm.model.attributes import Relationship
 from cassorm.model.awaiting import AwaitableAttrs
-from cassorm.model.collections import EntityDict, EntityList
-from cassorm.model.columns import missing_from, table_of
-from cassorm.model.declare import LEFT_OUT, UNSET, Mapped, field, relationship
-from cassorm.model.hybrids import adopt_hybrids
+from cassorm.model.declaring import habits
+from cassorm.model.declaring.fields import LEFT_OUT, UNSET, Mapped, field, relationship
+from cassorm.model.declaring.hybrids import adopt_hybrids
+from cassorm.model.declaring.names import Scope
 from cassorm.model.ids import GeneratedState, adopt_id, checked_key, generate_id, spend_id
-from cassorm.model.mapper import Mapper, mapper_of
-from cassorm.model.names import Scope
+from cassorm.model.links import contents, editing
+from cassorm.model.links.collections import EntityDict, EntityList
+from cassorm.model.mapping.columns import missing_from, table_of
+from cassorm.model.mapping.mapper import Mapper, mapper_of
 from cassorm.model.state import STATE, Ref, State, attach_state
 from cassorm.model.ttl import class_ttl
-from cassorm.model.upgrade import Step
+from cassorm.model.upgrades.steps import Step
 
 E = TypeVar("E", bound="Entity")
 
@@ -181,7 +182,7 @@ def _begin_life(entity: Entity) -> None:
 def _abandon(entity: Entity) -> None:
     """Its constructor has failed, so it leaves the backrefs through which a cascade would store it."""
     for link in entity.__mapper__.relationships:
-        links.unlink(entity, link.name, set(linked.target_keys(entity, link)))
+        editing.unlink(entity, link.name, set(contents.target_keys(entity, link)))
 
 
 class Entity(_Declarative, abstract=True):
@@ -259,11 +260,11 @@ class Entity(_Declarative, abstract=True):
             if link.name in values or link.name in unloaded:
                 value = values.get(link.name, unloaded.get(link.name))
                 if isinstance(value, list | dict):
-                    value = links.collection(self, link, value)
+                    value = editing.collection(self, link, value)
                 loaded = link.name in values and not any(
-                    type(each) is Ref for each in linked.targets_in(value)
+                    type(each) is Ref for each in contents.targets_in(value)
                 )
-                (linked.keep_loaded if loaded else linked.keep_unloaded)(self, link.name, value)
+                (contents.keep_loaded if loaded else contents.keep_unloaded)(self, link.name, value)
 
 
 def ref(cls: type[E], id: str) -> E:

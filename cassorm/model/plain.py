@@ -13,9 +13,9 @@ from sqlalchemy.exc import ArgumentError
 from cassorm.model.attributes import Link
 from cassorm.model.entity import Entity
 from cassorm.model.ids import spend_id
-from cassorm.model.inspection import EntityState
-from cassorm.model.links import forward_value
-from cassorm.model.mapper import Mapper
+from cassorm.model.inspection.entities import EntityState
+from cassorm.model.links.editing import forward_value
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.model.state import state_of
 
 E = TypeVar("E", bound=Entity)

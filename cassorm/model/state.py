@@ -15,7 +15,7 @@ from cassorm.store.requests import Row
 if TYPE_CHECKING:
     from cassorm.model.attributes import Backref, Relationship
     from cassorm.model.entity import Entity
-    from cassorm.model.mapper import Mapper
+    from cassorm.model.mapping.mapper import Mapper
 
 STATE = "_cassorm"
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, TypeVar
 
 from cassorm.exc import InvalidValue, ModelError
-from cassorm.model.expiry import revive
+from cassorm.model.reloading import revive
 from cassorm.model.state import State, state_of
 from cassorm.protocol.deadlines import deadline_of, with_deadline
 

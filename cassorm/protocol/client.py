@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from cassorm.exc import Unavailable
-from cassorm.protocol.catalog import Catalog
+from cassorm.protocol.catalog.cache import Catalog
 from cassorm.protocol.steps import Pause, Steps, chunks
 from cassorm.store.requests import Key, Mutation, NoReply, Request, Write
 
 if TYPE_CHECKING:
-    from cassorm.protocol.joint import JointAttempt
+    from cassorm.protocol.commits.joint import JointAttempt
 
 WAVE_SIZE = 2000
 """Rows or mutations in one wave, so that `timeout` bounds a step of a large job and not the whole."""

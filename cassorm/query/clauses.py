@@ -9,7 +9,7 @@ from sqlalchemy.sql import elements
 
 from cassorm import alchemy
 from cassorm.alchemy import WriteClauses, unsupported
-from cassorm.model.columns import Compound, ModelColumn
+from cassorm.model.mapping.columns import Compound, ModelColumn
 
 
 def write_clauses(statement: Any) -> WriteClauses:

@@ -15,8 +15,8 @@ from sqlalchemy.sql.selectable import Exists, ScalarSelect
 from cassorm.alchemy import LABEL_REFERENCE, Params, unsupported
 from cassorm.exc import InvalidValue, UnsupportedQuery
 from cassorm.limits import MAX_NESTING
-from cassorm.model.columns import HAS, HAS_KEY, ModelColumn, TargetColumn
-from cassorm.model.mapper import Mapper, mapper_of
+from cassorm.model.mapping.columns import HAS, HAS_KEY, ModelColumn, TargetColumn
+from cassorm.model.mapping.mapper import Mapper, mapper_of
 from cassorm.model.state import Ref, key_of
 from cassorm.query import comparisons, functions, patterns
 from cassorm.query.conditions import Condition, Related, all_of, any_of

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Container, Iterable
 
 from cassorm.exc import SchemaError
-from cassorm.model.mapper import Mapper
-from cassorm.protocol.catalog import Catalog
+from cassorm.model.mapping.mapper import Mapper
+from cassorm.protocol.catalog.cache import Catalog
 from cassorm.protocol.steps import Steps
 from cassorm.query.planner import Built
 

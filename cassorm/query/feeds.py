@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Container, Iterable, Sequence
 from typing import Protocol, TypeVar
 
-from cassorm.protocol.ranges import Hit
-from cassorm.protocol.reader import Reader
+from cassorm.protocol.indexes.walk import Hit
+from cassorm.protocol.reading.reader import Reader
 from cassorm.protocol.steps import Steps, gather
 from cassorm.query.presenting import PresentScan
 

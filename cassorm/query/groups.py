@@ -14,7 +14,7 @@ from sqlalchemy.sql import operators
 
 from cassorm.alchemy import Params, unsupported
 from cassorm.exc import InvalidValue
-from cassorm.model.mapper import Mapper
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.query.compiler import AGGREGATES, Compiler, function_name, unwrapped
 from cassorm.query.functions import EXACT, QUOTIENTS
 from cassorm.query.terms import KEY, NO_ROW, NUMBERS, Term

@@ -8,7 +8,7 @@ from functools import partial
 
 from msgspec import structs
 
-from cassorm.model.mapper import Mapper
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.protocol.steps import Steps, gather
 from cassorm.query.conditions import (
     TRUE,

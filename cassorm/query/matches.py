@@ -6,8 +6,8 @@ import heapq
 from collections.abc import Callable, Container, Iterable, Sized
 
 from cassorm.protocol.client import WAVE_SIZE
+from cassorm.protocol.indexes.walk import Hit
 from cassorm.protocol.layout import SORT_CUT, sort_in
-from cassorm.protocol.ranges import Hit
 from cassorm.protocol.steps import Steps
 from cassorm.query.conditions import TRUE, Condition, all_of
 from cassorm.query.feeds import Feed, Race, ScanFeed

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from cassorm.model.mapper import Mapper
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.query.conditions import Among, Condition
 from cassorm.query.terms import KEY, Term, attribute_term, prefixes_of
 from cassorm.store.requests import Row

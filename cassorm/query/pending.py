@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from cassorm.model.mapper import Mapper
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.query.conditions import Among, Condition, Either, Holds, Span, Within
 from cassorm.query.order import rank_at, rank_of
 from cassorm.query.planner import Search, keys_named

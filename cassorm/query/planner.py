@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from cassorm.exc import UnsupportedQuery
 from cassorm.limits import MAX_ID_BYTES
-from cassorm.model.indexes import IndexSpec
-from cassorm.model.mapper import Mapper
+from cassorm.model.mapping.indexes import IndexSpec
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.protocol.layout import ConstraintLayout, IndexLayout
 from cassorm.query.conditions import FALSE, TRUE, Among, Condition, Either, Holds, Within, all_of
 from cassorm.query.order import Mark, Sort

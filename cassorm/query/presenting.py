@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from cassorm.model.mapper import Mapper
-from cassorm.model.old_row import STEPS_DONE
-from cassorm.model.upgrading import Forms
-from cassorm.protocol.reader import Reader
+from cassorm.model.mapping.mapper import Mapper
+from cassorm.model.upgrades.old_row import STEPS_DONE
+from cassorm.model.upgrades.upgrader import Forms
+from cassorm.protocol.reading.reader import Reader
 from cassorm.protocol.steps import Steps
 from cassorm.query.seen import Seen
 from cassorm.store.requests import Row

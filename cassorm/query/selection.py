@@ -14,8 +14,8 @@ from sqlalchemy.sql.selectable import Exists, FromClause, Join
 
 from cassorm.alchemy import LABEL_NAME, Heading, Params, SelectClauses, select_clauses, unsupported
 from cassorm.exc import InvalidValue
-from cassorm.model.columns import ModelColumn, column_of
-from cassorm.model.mapper import Mapper, mapper_of
+from cassorm.model.mapping.columns import ModelColumn, column_of
+from cassorm.model.mapping.mapper import Mapper, mapper_of
 from cassorm.query.compiler import AGGREGATES, EXISTS_REMEDY, Compiler, function_name, nodes_in, unwrapped
 from cassorm.query.conditions import Condition
 from cassorm.query.groups import Groups

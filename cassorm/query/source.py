@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Protocol
 
-from cassorm.model.mapper import Mapper
-from cassorm.protocol.reader import Reader
+from cassorm.model.mapping.mapper import Mapper
+from cassorm.protocol.reading.reader import Reader
 from cassorm.store.requests import Row
 
 

@@ -14,7 +14,7 @@ from msgspec import Struct
 from cassorm.alchemy import unsupported
 from cassorm.exc import InvalidValue
 from cassorm.model.attributes import Attribute, Backref, Property, Relationship
-from cassorm.model.mapper import Mapper
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.model.state import Ref, key_of
 from cassorm.store.requests import Row
 from cassorm.values import Codec, Unfit, order_key

@@ -15,7 +15,7 @@ from cassorm.engine.dialect import database_of
 from cassorm.exc import CommitUnknown
 from cassorm.model.encoding import encode
 from cassorm.model.entity import Entity
-from cassorm.model.mapper import mapper_of
+from cassorm.model.mapping.mapper import mapper_of
 from cassorm.model.state import state_of
 from cassorm.protocol.steps import Steps
 from cassorm.session import events, flushing, merging

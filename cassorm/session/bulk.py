@@ -14,16 +14,16 @@ from cassorm.engine.background import regardless
 from cassorm.engine.database import Database
 from cassorm.engine.dialect import database_of
 from cassorm.exc import CommitUnknown, Conflict, NotUnique
-from cassorm.model import relinking
 from cassorm.model.encoding import characters_in, check_complete, encode, for_storing
 from cassorm.model.entity import Entity
 from cassorm.model.ids import spend_id
-from cassorm.model.mapper import Mapper
+from cassorm.model.links import resync
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.model.state import state_of
-from cassorm.protocol.changes import EntityChange, id_taken
-from cassorm.protocol.commit import admit, commit, fix_deadlines
-from cassorm.protocol.one_row import insert_fresh
-from cassorm.protocol.reader import Reader
+from cassorm.protocol.commits.changes import EntityChange, id_taken
+from cassorm.protocol.commits.commit import admit, commit, fix_deadlines
+from cassorm.protocol.commits.one_row import insert_fresh
+from cassorm.protocol.reading.reader import Reader
 from cassorm.protocol.steps import Steps, gather
 from cassorm.session.flight import Flight, Wave
 from cassorm.store.requests import Key, PutRow, Row, Write
@@ -198,7 +198,7 @@ class BulkLoad:
             state = state_of(entity)
             state.row = state.draft = change.new
             state.trusted, state.touched, state.dropped = change.trusted, None, None
-            relinking.depart(entity)
+            resync.depart(entity)
         self.stored += len(items)
 
     def _meet_duplicates(self, items: list[_Item]) -> Steps[list[_Item]]:

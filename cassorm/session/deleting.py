@@ -10,11 +10,11 @@ from sqlalchemy.exc import InvalidRequestError
 
 from cassorm.exc import IntegrityError, LimitExceeded
 from cassorm.limits import MAX_COMMIT_ENTITIES
-from cassorm.model import linked, links, relinking
 from cassorm.model.attributes import Backref, Link, Relationship
 from cassorm.model.entity import Entity
-from cassorm.model.mapper import Mapper
-from cassorm.model.resolve import declarer_of
+from cassorm.model.links import contents, editing, resync
+from cassorm.model.mapping.mapper import Mapper
+from cassorm.model.mapping.resolve import declarer_of
 from cassorm.model.state import state_of
 from cassorm.protocol.steps import Steps
 from cassorm.query.lookups import referrers
@@ -62,7 +62,7 @@ def _cascade(work: UnitOfWork, entities: Iterable[Entity]) -> Steps[list[Entity]
 
 
 def _has_parent(member: Entity, backref: Backref, keys: set[str]) -> bool:
-    return not keys.isdisjoint(linked.target_keys(member, backref.relationship))
+    return not keys.isdisjoint(contents.target_keys(member, backref.relationship))
 
 
 def follow_changes(work: UnitOfWork, final: bool) -> Steps[None]:
@@ -97,7 +97,7 @@ def end_rival_references(work: UnitOfWork) -> Steps[None]:
     """Of those that refer to one entity through a one-to-one relationship, the last to do so stays."""
     takers: dict[Backref, dict[str, Entity]] = {}
     for (name, key), entity in work.takeovers.items():
-        if _is_live(work, entity) and linked.refers_to(entity, name, key):
+        if _is_live(work, entity) and contents.refers_to(entity, name, key):
             for backref in state_of(entity).mapper.other_sides[name]:
                 if backref.scalar:
                     takers.setdefault(backref, {})[key] = entity
@@ -122,7 +122,7 @@ def end_rival_references(work: UnitOfWork) -> Steps[None]:
 def _unlink_as_stored(work: UnitOfWork, member: Entity, backref: Backref, keys: set[str]) -> None:
     """End a reference that the store has. If the session read the member before that, it must conflict."""
     if _has_parent(member, backref, keys):
-        links.unlink(member, backref.inverse, keys)
+        editing.unlink(member, backref.inverse, keys)
     elif (state := state_of(member)).row is not None:
         work.guarded[state.key] = member
 
@@ -139,7 +139,7 @@ def _delete_orphans(work: UnitOfWork) -> Steps[None]:
         if "delete-orphan" in relationship.cascades:
             work.former_parents.setdefault((relationship.name, key), {})[id(entity)] = entity
             children.setdefault(relationship, []).append(key)
-        if _needs_parent(relationship) and not linked.target_keys(entity, relationship):
+        if _needs_parent(relationship) and not contents.target_keys(entity, relationship):
             orphans.append(entity)
     for relationship, keys in children.items():
         unheld = [key for key in keys if not _is_held(work, relationship, key)]
@@ -154,7 +154,7 @@ def _is_held(work: UnitOfWork, relationship: Relationship, key: str) -> bool:
     """A parent that took its child back may be unchanged, and so have no pending row."""
     name = relationship.name
     return any(
-        _is_live(work, parent) and linked.refers_to(parent, name, key)
+        _is_live(work, parent) and contents.refers_to(parent, name, key)
         for parent in work.former_parents[name, key].values()
     ) or any(work.pending_rows.having(declarer_of(relationship.mapper, name), name, [order_key(key)]))
 
@@ -170,7 +170,7 @@ def _restore_adopted(work: UnitOfWork) -> None:
     adopted: list[Entity] = []
     for entity, relationship, key in adoptions:
         state = state_of(entity)
-        if state.owner is not work or not linked.refers_to(entity, relationship.name, key):
+        if state.owner is not work or not contents.refers_to(entity, relationship.name, key):
             continue
         pairs = [(state.key, key)] if "delete" in relationship.cascades else []
         if any("delete" in backref.cascades for backref in relationship.backrefs):
@@ -187,7 +187,7 @@ def _restore_adopted(work: UnitOfWork) -> None:
 
 def _end_references(work: UnitOfWork, deleted: list[Entity]) -> Steps[None]:
     """Take the deleted out of whatever refers to them through a declared backref."""
-    relinking.withdraw_from_backrefs(deleted)
+    resync.withdraw_from_backrefs(deleted)
     for mapper, group in _by_mapper(deleted).items():
         keys = {state_of(entity).key for entity in group}
         for backref in mapper.backrefs:

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 
 from cassorm.model.attributes import Attribute
-from cassorm.model.indexes import element_keys, has_elements
-from cassorm.model.mapper import Mapper
+from cassorm.model.mapping.indexes import element_keys, has_elements
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.store.requests import Row
 from cassorm.values import order_key
 

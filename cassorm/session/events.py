@@ -10,10 +10,10 @@ from sqlalchemy.exc import InvalidRequestError
 from sqlalchemy.orm import scoped_session
 
 from cassorm import alchemy
-from cassorm.model.columns import Compound, ModelColumn
 from cassorm.model.entity import Entity
-from cassorm.model.inspection import EntityState
-from cassorm.model.model_info import ModelInfo, info_of
+from cassorm.model.inspection.classes import ModelInfo, info_of
+from cassorm.model.inspection.entities import EntityState
+from cassorm.model.mapping.columns import Compound, ModelColumn
 from cassorm.model.state import State, state_of
 
 if TYPE_CHECKING:

@@ -9,18 +9,18 @@ from sqlalchemy.exc import InvalidRequestError, PendingRollbackError, SAWarning
 
 from cassorm.exc import IntegrityError, LimitExceeded
 from cassorm.limits import MAX_COMMIT_ENTITIES
-from cassorm.model import linked, relinking
 from cassorm.model.encoding import check_complete, for_storing
 from cassorm.model.entity import Entity
 from cassorm.model.ids import spend_id
+from cassorm.model.links import contents, resync
 from cassorm.model.state import STATE, Ref, State, key_of, state_of
-from cassorm.protocol.changes import ClaimChange, EntityChange, id_taken, value_taken
-from cassorm.protocol.commit import commit as commit_changes
+from cassorm.protocol.commits.changes import ClaimChange, EntityChange, id_taken, value_taken
+from cassorm.protocol.commits.commit import commit as commit_changes
+from cassorm.protocol.commits.transaction import Validate
 from cassorm.protocol.layout import ConstraintLayout
-from cassorm.protocol.reader import Reader
-from cassorm.protocol.serializable import RecordingReader
+from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.reading.serializable import RecordingReader
 from cassorm.protocol.steps import Steps
-from cassorm.protocol.transaction import Validate
 from cassorm.session import deleting, events, referential
 from cassorm.session.work import UnitOfWork
 from cassorm.store.requests import Key, Row
@@ -84,7 +84,7 @@ def _judge(work: UnitOfWork) -> Steps[None]:
         if (
             state.owner is None
             and state.draft is None
-            and linked.refers_to(member, backref.inverse, state_of(owner).key)
+            and contents.refers_to(member, backref.inverse, state_of(owner).key)
         ):
             message = (
                 f"A {state.mapper.name} in {backref.label} is not in the session, so it is not "
@@ -106,7 +106,7 @@ def _check_targets(work: UnitOfWork, entity: Entity, state: State) -> None:
     """Refuse to store a new reference to an entity that will not be there."""
     for relationship in state.mapper.relationships:
         stored: set[str] | None = None
-        for target in linked.targets_in(linked.held(entity, relationship.name)):
+        for target in contents.targets_in(contents.held(entity, relationship.name)):
             other = work.states.get(target.key) if type(target) is Ref else target.__dict__[STATE]
             if other is None or not (other.deleted or (other.row is None and other.owner is not work)):
                 continue
@@ -209,7 +209,7 @@ def commit(work: UnitOfWork, claims: Sequence[ClaimChange] = (), hold: float | N
             work.detach(entity, state)
             state.deleted = state.row is not None  # one that was never stored may be added again
         else:
-            relinking.depart(entity)
+            resync.depart(entity)
     work.end_transaction(expire=work.expire_on_commit)
 
 

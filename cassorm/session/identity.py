@@ -7,10 +7,11 @@ from typing import Any
 
 from sqlalchemy.exc import InvalidRequestError
 
-from cassorm.model import expiry, linked, relinking
+from cassorm.model import reloading
 from cassorm.model.attributes import Backref, Relationship
 from cassorm.model.entity import Entity
-from cassorm.model.mapper import Mapper
+from cassorm.model.links import contents, resync
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.model.state import STATE, State, attach_state, state_of
 from cassorm.protocol.cells import edition_of
 from cassorm.session import events
@@ -106,9 +107,9 @@ class IdentityMap(ChangeTracker):
             return None
         if overwrite or state.expired or state.row is None or edition_of(row) != edition_of(state.row):
             self.before_revert(entity, state, row, state.mapper.relationships)
-            expiry.reset(entity, state, row)
+            reloading.reset(entity, state, row)
         else:
-            relinking.unload_all(entity, state)
+            resync.unload_all(entity, state)
         state.row = state.draft = row
         state.epoch, state.trusted, state.unloadable = self.epoch, True, frozenset()
         self._file(entity, state)
@@ -130,7 +131,7 @@ class IdentityMap(ChangeTracker):
         waiting, seen = [entity], {state}
         for each in waiting:
             self.attach(each)
-            for neighbour in linked.neighbours(each, "save-update"):
+            for neighbour in contents.neighbours(each, "save-update"):
                 other = neighbour.__dict__[STATE]
                 if other.owner is not self and not other.deleted and other not in seen:
                     seen.add(other)
@@ -162,10 +163,10 @@ class IdentityMap(ChangeTracker):
         self._touched[state.key] = entity
         self.strays.pop(id(entity), None)
         self._reappear(state.key)
-        relinking.announce(entity, state, stored)
+        resync.announce(entity, state, stored)
         for member in self._awaited.pop(state.key, ()):
             if (other := state_of(member)).owner is self and not other.deleted:
-                relinking.rejoin_backrefs(member)
+                resync.rejoin_backrefs(member)
 
     def _make_way(self, rival: Entity, rival_state: State, entity: Entity, state: State) -> bool:
         """Let a new entity take the id of one that is deleted, or that may be by now."""
@@ -177,9 +178,9 @@ class IdentityMap(ChangeTracker):
                     f"{_name(state)} takes the id of a deleted {rival_state.mapper.name}. Commit the "
                     "delete first."
                 )
-            relinking.withdraw_from_backrefs([rival])
+            resync.withdraw_from_backrefs([rival])
             self.orphans.pop(state.key, None)
-            relinking.drop_draft(entity, state)
+            resync.drop_draft(entity, state)
             state.row, state.trusted = rival_state.row, rival_state.trusted  # the two become one change
         elif (
             self.has_changes(rival, rival_state)
@@ -201,8 +202,8 @@ class IdentityMap(ChangeTracker):
                 self.orphans.pop(state.key, None)
                 self.set_deleted(each, False)
                 self._reappear(state.key)
-                relinking.rejoin_backrefs(each)
-                waiting += linked.neighbours(each, "delete")
+                resync.rejoin_backrefs(each)
+                waiting += contents.neighbours(each, "delete")
 
     def linked(self, entity: Entity, relationship: Relationship, key: str, in_memory: bool) -> None:
         """Hear that one of the session's entities has begun to refer to a key."""
@@ -238,7 +239,7 @@ class IdentityMap(ChangeTracker):
         self, entity: Entity, state: State, row: Row, relationships: Sequence[Relationship]
     ) -> None:
         """Call before relationships take their values from a row, and not by assignment."""
-        relinking.realign(entity, state, row, relationships)
+        resync.realign(entity, state, row, relationships)
         if self.orphans:
             self.adoptions += [(entity, each, key) for each in relationships for key in each.keys_in(row)]
 
@@ -246,7 +247,7 @@ class IdentityMap(ChangeTracker):
         self.note(entity)
         assert state.row is not None
         self.before_revert(entity, state, state.row, state.mapper.relationships)
-        expiry.expire(entity, state)
+        reloading.expire(entity, state)
         self._file(entity, state)
 
     # Entities go.
@@ -258,7 +259,7 @@ class IdentityMap(ChangeTracker):
     def detach_all(self) -> None:
         """Entities keep their values and their changes, but for a delete that was never stored."""
         if self.noted:
-            relinking.hold_together([each for each in self.possibly_changed() if state_of(each).row is None])
+            resync.hold_together([each for each in self.possibly_changed() if state_of(each).row is None])
             for entity in self.changed.values():
                 entity.__dict__[STATE].deleted = False
         for state in list(self.states.values()):

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from sqlalchemy.exc import SAWarning
 
 from cassorm.exc import CorruptData
-from cassorm.model import linked, links
 from cassorm.model.access import load_from_memory
 from cassorm.model.attributes import Backref, Link, Relationship
-from cassorm.model.collections import EntityList
 from cassorm.model.entity import Entity
+from cassorm.model.links import contents, editing
+from cassorm.model.links.collections import EntityList
 from cassorm.model.state import STATE, Ref, State, key_of, keys_of
 from cassorm.protocol.steps import Steps
 from cassorm.query.lookups import referrers
@@ -96,7 +96,7 @@ def load_related(
         except _OverBudget:
             raise too_many_members(link) from None
         for entity in group:
-            targets |= {id(target): target for target in linked.targets_in(entity.__dict__[name])}
+            targets |= {id(target): target for target in contents.targets_in(entity.__dict__[name])}
     return list(targets.values())
 
 
@@ -131,7 +131,7 @@ def _resolve(target: Any, found: dict[str, Entity]) -> Entity | None:
 
 
 def _load_references(work: UnitOfWork, entities: list[Entity], link: Relationship) -> Steps[None]:
-    targets = [links.forward_value(entity, link) for entity in entities]
+    targets = [editing.forward_value(entity, link) for entity in entities]
     found = yield from work.fetch(
         link.target, keys_of([each for each in targets if each is not None]), hold=False
     )
@@ -139,7 +139,7 @@ def _load_references(work: UnitOfWork, entities: list[Entity], link: Relationshi
         resolved = None if target is None else _resolve(target, found)
         if resolved is None and target is not None:
             work.miss(entity, link.name, [key_of(target)])
-        linked.keep_loaded(entity, link.name, resolved)
+        contents.keep_loaded(entity, link.name, resolved)
 
 
 def _load_collections(work: UnitOfWork, entities: list[Entity], link: Any, budget: int | None) -> Steps[None]:
@@ -147,7 +147,7 @@ def _load_collections(work: UnitOfWork, entities: list[Entity], link: Any, budge
     keys: list[str] = []
     for entity in entities:
         collections.append(
-            collection := links.forward_value(entity, entity.__dict__[STATE].mapper.attributes[link.name])
+            collection := editing.forward_value(entity, entity.__dict__[STATE].mapper.attributes[link.name])
         )
         keys += keys_of(collection.targets())
         if budget is not None and len(keys) > budget:
@@ -160,8 +160,8 @@ def _load_collections(work: UnitOfWork, entities: list[Entity], link: Any, budge
             work.miss(entity, link.name, missing)
             collection.listener.recount()
         if (state := entity.__dict__[STATE]).hidden or missing:
-            hidden = linked.hidden_keys(state, link.name).difference(map(key_of, collection.targets()))
-            linked.hide(state, link.name, hidden | work.foreign.intersection(missing))
+            hidden = contents.hidden_keys(state, link.name).difference(map(key_of, collection.targets()))
+            contents.hide(state, link.name, hidden | work.foreign.intersection(missing))
         # In place and unheard: a missing target is left out, which alone is no change.
         if isinstance(collection, EntityList):
             list.__setitem__(collection, slice(None), [target for target in resolved if target is not None])
@@ -170,7 +170,7 @@ def _load_collections(work: UnitOfWork, entities: list[Entity], link: Any, budge
             dict.clear(collection)
             dict.update(collection, named)
         collection.holds_refs = False
-        linked.keep_loaded(entity, link.name, collection)
+        contents.keep_loaded(entity, link.name, collection)
 
 
 def _load_members(
@@ -194,27 +194,27 @@ def _load_members(
             if key in members:
                 members[key][id(member)] = member
                 if relationship.shape == "one" and _refers_as_in(row, member, relationship, key):
-                    linked.keep_loaded(member, relationship.name, by_key[key])
+                    contents.keep_loaded(member, relationship.name, by_key[key])
     for key, owner in by_key.items():
         if owner.__dict__[STATE].arrivals:
-            members[key] |= {id(each): each for each in linked.arrivals(owner, backref)}
+            members[key] |= {id(each): each for each in contents.arrivals(owner, backref)}
         found = list(members[key].values())
         if not backref.scalar:
-            linked.keep_loaded(owner, backref.name, links.collection(owner, backref, found))
+            contents.keep_loaded(owner, backref.name, editing.collection(owner, backref, found))
             continue
         if len(found) > 1:
             message = (
                 f"{len(found)} entities refer to {key!r} as its one {backref.label}. Annotate it as a list."
             )
             warnings.warn(message, SAWarning, stacklevel=2)
-        linked.keep_loaded(owner, backref.name, found[0] if found else None)
+        contents.keep_loaded(owner, backref.name, found[0] if found else None)
 
 
 def _refers_as_in(row: Row, member: Entity, relationship: Relationship, key: str) -> bool:
     """The session may know the member otherwise than the row that has just been read."""
     state: State = member.__dict__[STATE]
     is_plain = state.draft is row and not state.links and relationship.name not in member.__dict__
-    return is_plain or linked.refers_to(member, relationship.name, key)
+    return is_plain or contents.refers_to(member, relationship.name, key)
 
 
 def _in_order(backref: Backref, rows: list[Row]) -> list[Row]:

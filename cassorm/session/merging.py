@@ -8,15 +8,16 @@ from typing import Any
 
 from sqlalchemy.exc import InvalidRequestError
 
-from cassorm.model import expiry, linked, links
+from cassorm.model import reloading
 from cassorm.model.attributes import Backref, Link, Relationship
 from cassorm.model.encoding import property_text
 from cassorm.model.entity import Entity
 from cassorm.model.ids import spend_id
+from cassorm.model.links import contents, editing
 from cassorm.model.state import Ref, State, attach_state, key_of, state_of, touch
 from cassorm.model.ttl import copy_change
 from cassorm.protocol.cells import edition_of
-from cassorm.protocol.changes import conflict_on, id_taken
+from cassorm.protocol.commits.changes import conflict_on, id_taken
 from cassorm.protocol.steps import Steps, gather
 from cassorm.session.work import UnitOfWork, gone
 from cassorm.store.requests import Row
@@ -25,7 +26,7 @@ from cassorm.store.requests import Row
 def reachable(entity: Entity, cascade: str) -> list[Entity]:
     found, seen = [entity], {state_of(entity)}
     for each in found:
-        for neighbour in linked.neighbours(each, cascade):
+        for neighbour in contents.neighbours(each, cascade):
             if (state := state_of(neighbour)) not in seen:
                 seen.add(state)
                 found.append(neighbour)
@@ -75,7 +76,7 @@ def _sources(work: UnitOfWork, entity: Entity) -> tuple[list[Entity], set[tuple[
         for link in state.mapper.links:
             if "merge" not in link.cascades or (state, link.name) in unspoken:
                 continue
-            for target in linked.linked_by(source, link):
+            for target in contents.linked_by(source, link):
                 if (other := state_of(target)) not in seen and other.owner is not work and not other.deleted:
                     seen.add(other)
                     sources.append(target)
@@ -124,11 +125,11 @@ def _copy_links(source: Entity, own: dict[str, Entity], unspoken: set[tuple[Stat
 
     for link in state.mapper.links:
         if isinstance(link, Relationship):
-            if linked.held(source, link.name, link) is link and state.draft is None:
+            if contents.held(source, link.name, link) is link and state.draft is None:
                 continue  # never given, so it says nothing
-            value = links.forward_value(source, link)
-            if hidden := linked.hidden_keys(state, link.name):
-                linked.hide(state_of(target), link.name, hidden)
+            value = editing.forward_value(source, link)
+            if hidden := contents.hidden_keys(state, link.name):
+                contents.hide(state_of(target), link.name, hidden)
             elif value is None and state.draft is not None and link.name not in (state.touched or ()):
                 key = link.value_in(state.draft)  # it may only have read as None
                 value = Ref(link.target.cls, key) if key else None
@@ -136,7 +137,7 @@ def _copy_links(source: Entity, own: dict[str, Entity], unspoken: set[tuple[Stat
             value = vars(source)[link.name]
         else:
             continue
-        others = [counterpart(each) for each in linked.targets_in(value)]
+        others = [counterpart(each) for each in contents.targets_in(value)]
         if isinstance(link, Backref):
             others = [each for each in others if type(each) is not Ref]
             if link.relationship.shape == "named":
@@ -183,7 +184,7 @@ def expire(work: UnitOfWork, entity: Entity, names: Iterable[str] | None) -> Non
         assert state.row is not None
         work.before_revert(entity, state, state.row, reverted)
         for name in names:
-            expiry.revert(entity, state, state.mapper.attributes[name])
+            reloading.revert(entity, state, state.mapper.attributes[name])
         work.touch(entity)
         if work.has_changes(entity, state):
             return

@@ -11,9 +11,9 @@ from sqlalchemy.exc import ArgumentError
 
 from cassorm import alchemy
 from cassorm.exc import UnsupportedQuery
+from cassorm.model.declaring.habits import Absent
 from cassorm.model.entity import Entity
-from cassorm.model.habits import Absent
-from cassorm.model.mapper import mapper_of
+from cassorm.model.mapping.mapper import mapper_of
 from cassorm.protocol.steps import Steps
 from cassorm.query import Page
 from cassorm.session import statements

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 
 from cassorm.exc import Conflict, IntegrityError
 from cassorm.model.attributes import Backref, Relationship
-from cassorm.protocol.changes import EntityChange
-from cassorm.protocol.reader import Reader
-from cassorm.protocol.settle import Contender
+from cassorm.protocol.commits.changes import EntityChange
+from cassorm.protocol.commits.transaction import Validate
+from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.recovery.settle import Contender
 from cassorm.protocol.steps import Steps, gather
-from cassorm.protocol.transaction import Validate
 from cassorm.query.lookups import referrers
 from cassorm.store.requests import Row
 

@@ -6,9 +6,9 @@ from sqlalchemy.exc import ArgumentError
 
 from cassorm.exc import Conflict
 from cassorm.protocol.client import Client
-from cassorm.protocol.settle import new_age
+from cassorm.protocol.commits.transaction import Attempt, reserve
+from cassorm.protocol.recovery.settle import new_age
 from cassorm.protocol.steps import Pause, Steps
-from cassorm.protocol.transaction import Attempt, reserve
 from cassorm.session.work import UnitOfWork
 
 DEFAULT_ATTEMPTS = 50

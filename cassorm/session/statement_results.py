@@ -10,7 +10,7 @@ from sqlalchemy import exc
 
 from cassorm.alchemy import loaders_in, unsupported
 from cassorm.model.attributes import Link
-from cassorm.model.mapper import Mapper, mapper_of
+from cassorm.model.mapping.mapper import Mapper, mapper_of
 from cassorm.model.state import state_of
 from cassorm.protocol.steps import Steps, gather
 from cassorm.query.execution import Lines

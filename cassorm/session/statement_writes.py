@@ -13,8 +13,8 @@ from cassorm import limits
 from cassorm.alchemy import Params, WriteClauses, WriteResult, unsupported
 from cassorm.exc import Conflict, InvalidValue, LimitExceeded
 from cassorm.model.attributes import Attribute, Link, Property
-from cassorm.model.columns import column_of
-from cassorm.model.mapper import Mapper
+from cassorm.model.mapping.columns import column_of
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.model.state import Ref, state_of
 from cassorm.protocol.steps import Steps
 from cassorm.query.clauses import write_clauses

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from cassorm.model import expiry, relinking
+from cassorm.model import reloading
 from cassorm.model.attributes import Relationship
 from cassorm.model.encoding import encode
 from cassorm.model.entity import Entity
+from cassorm.model.links import resync
 from cassorm.model.state import STATE, State, Tracker, state_of
 from cassorm.session.drafts import Drafts
 from cassorm.session.lazy import forget_transaction, per_transaction
@@ -191,7 +192,7 @@ class ChangeTracker(Tracker):
             for state, before in self.undo[-1].items()
             if not before.attached and before.row is None
         }
-        relinking.hold_together([entity for state, entity in leaving.items() if state.owner is self])
+        resync.hold_together([entity for state, entity in leaving.items() if state.owner is self])
         level, self.undo[-1] = self.undo[-1], {}
         self.twins = [twin for twin in self.twins if twin.__dict__[STATE] not in level]
         self.dropped = [reference for reference in self.dropped if reference[0].__dict__[STATE] not in level]
@@ -207,7 +208,7 @@ class ChangeTracker(Tracker):
                 self._touched.pop(state.key, None)
                 draft = before.draft if before.attached and len(self.undo) > 1 else before.row
                 assert draft is not None
-                expiry.reset(before.entity, state, draft)
+                reloading.reset(before.entity, state, draft)
                 state.arrivals = None
                 self._file(before.entity, state)
 

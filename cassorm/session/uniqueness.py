@@ -14,11 +14,11 @@ from sqlalchemy.exc import ArgumentError
 from cassorm.engine.dialect import database_of
 from cassorm.exc import CommitUnknown, LimitExceeded
 from cassorm.limits import MAX_COMMIT_ENTITIES, MAX_ID_BYTES
-from cassorm.protocol.changes import ClaimChange
-from cassorm.protocol.commit import commit
+from cassorm.protocol.commits.changes import ClaimChange
+from cassorm.protocol.commits.commit import commit
 from cassorm.protocol.layout import digest
-from cassorm.protocol.reader import Reader
-from cassorm.protocol.settle import PATIENCE
+from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.recovery.settle import PATIENCE
 from cassorm.protocol.steps import Steps
 from cassorm.session.base import SessionBase
 from cassorm.session.session import Session

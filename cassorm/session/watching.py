@@ -11,11 +11,11 @@ from uuid import UUID
 import attrs
 
 from cassorm.model.attributes import Backref
-from cassorm.model.collections import EntityDict, EntityList
 from cassorm.model.entity import Entity
-from cassorm.model.indexes import has_elements
-from cassorm.model.linked import held
-from cassorm.model.mapper import Mapper
+from cassorm.model.links.collections import EntityDict, EntityList
+from cassorm.model.links.contents import held
+from cassorm.model.mapping.indexes import has_elements
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.model.state import State
 
 _LONG_COLLECTION = 64

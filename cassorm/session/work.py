@@ -11,15 +11,15 @@ from sqlalchemy.exc import ArgumentError, InvalidRequestError
 from sqlalchemy.orm.exc import ObjectDeletedError
 
 from cassorm.engine.database import Database
-from cassorm.model import expiry
+from cassorm.model import reloading
 from cassorm.model.attributes import Backref
 from cassorm.model.entity import Entity
-from cassorm.model.mapper import Mapper
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.model.state import State, state_of
 from cassorm.protocol.cells import birth_of
 from cassorm.protocol.deadlines import deadline_of
-from cassorm.protocol.reader import Reader
-from cassorm.protocol.serializable import RecordingReader
+from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.reading.serializable import RecordingReader
 from cassorm.protocol.steps import Steps
 from cassorm.query.families import refuse_unimported_among
 from cassorm.session import deleting, loading
@@ -70,7 +70,7 @@ class UnitOfWork(IdentityMap):
         if expire:
             for state in list(self.states.values()):
                 if (entity := state()) is not None:
-                    expiry.expire(entity, state, may_stay_stale)
+                    reloading.expire(entity, state, may_stay_stale)
             self.watched.clear()
         self._start_transaction()
 

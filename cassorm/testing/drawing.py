@@ -16,7 +16,7 @@ from cassorm.model.attributes import Attribute, Backref, Link, Property, Relatio
 from cassorm.model.encoding import encode
 from cassorm.model.entity import Entity
 from cassorm.model.ids import generate_id
-from cassorm.model.mapper import Mapper
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.model.state import Ref, key_of, state_of
 from cassorm.testing.values import TRIES, Judge, Strategy, field_values
 from cassorm.values import NULL_KEY, codec_for, order_key

@@ -16,9 +16,9 @@ from sqlalchemy import select
 from cassorm import Entity, Session
 from cassorm.exc import IntegrityError
 from cassorm.model.attributes import Backref, Property, Relationship
-from cassorm.model.declare import UNSET
-from cassorm.model.mapper import Mapper
-from cassorm.model.resolve import declarer_of
+from cassorm.model.declaring.fields import UNSET
+from cassorm.model.mapping.mapper import Mapper
+from cassorm.model.mapping.resolve import declarer_of
 from cassorm.model.state import key_of
 from cassorm.testing.drawing import Ledger, is_exclusive, keys_in
 from cassorm.testing.oracle import Oracle, Record, values_of, without

@@ -11,7 +11,7 @@ import attrs
 from cassorm.exc import IntegrityError, NotUnique
 from cassorm.model.attributes import Backref, Relationship
 from cassorm.model.entity import Entity
-from cassorm.model.mapper import Mapper
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.model.state import key_of, state_of
 from cassorm.testing.drawing import claims_of, keys_in
 

@@ -12,8 +12,8 @@ from hypothesis.errors import InvalidArgument
 
 from cassorm import Entity
 from cassorm.model.attributes import Link
-from cassorm.model.habits import suggestion
-from cassorm.model.mapper import Mapper, mapper_of
+from cassorm.model.declaring.habits import suggestion
+from cassorm.model.mapping.mapper import Mapper, mapper_of
 from cassorm.testing.drawing import Drawing, Ledger, Recipe, stored_classes
 from cassorm.testing.values import Strategy
 

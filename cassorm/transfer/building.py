@@ -15,14 +15,14 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from cassorm.exc import CorruptData, InvalidValue
 from cassorm.model.attributes import Attribute, Id, Property, Relationship
-from cassorm.model.declare import UNSET
+from cassorm.model.declaring.fields import UNSET
 from cassorm.model.encoding import check_complete, encode, within_limit
 from cassorm.model.entity import Entity
 from cassorm.model.ids import checked_key, spend_id
-from cassorm.model.mapper import Mapper
-from cassorm.model.old_row import STEPS_DONE
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.model.state import Ref, attach_state, state_of
 from cassorm.model.ttl import deadline_at
+from cassorm.model.upgrades.old_row import STEPS_DONE
 from cassorm.store.requests import Row
 from cassorm.transfer.faults import Mistake
 from cassorm.transfer.records import (

@@ -19,8 +19,8 @@ from cassorm.engine.database import Database
 from cassorm.engine.dialect import database_of
 from cassorm.exc import CassormError
 from cassorm.limits import MAX_COMMIT_ENTITIES
-from cassorm.model.mapper import Mapper
-from cassorm.protocol.reader import Reader
+from cassorm.model.mapping.mapper import Mapper
+from cassorm.protocol.reading.reader import Reader
 from cassorm.session.bulk import BulkLoad, OnDuplicate
 from cassorm.store.requests import Row
 from cassorm.transfer.building import Builder

@@ -12,7 +12,7 @@ import msgspec
 from sqlalchemy.exc import ArgumentError
 
 from cassorm.limits import MAX_ENTITY_BYTES
-from cassorm.model.mapper import Mapper
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.transfer.building import Marks, Record
 from cassorm.transfer.faults import BadFile, Fault, Faults, Mistake
 from cassorm.transfer.names import FieldNames, class_named

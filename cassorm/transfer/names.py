@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from sqlalchemy.exc import ArgumentError
 
 from cassorm.model.attributes import Backref
-from cassorm.model.mapper import Mapper
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.transfer.faults import Mistake
 from cassorm.values.errors import shown
 

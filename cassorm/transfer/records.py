@@ -6,8 +6,8 @@ from typing import Any
 
 from cassorm.model.attributes import Property, Relationship
 from cassorm.model.entity import Entity
-from cassorm.model.mapper import Mapper
-from cassorm.model.resolve import IDENTITY
+from cassorm.model.mapping.mapper import Mapper
+from cassorm.model.mapping.resolve import IDENTITY
 from cassorm.model.ttl import moment_of
 from cassorm.protocol.deadlines import deadline_of
 from cassorm.store.requests import Row

@@ -11,7 +11,7 @@ from typing import NamedTuple, TextIO
 
 from cassorm.limits import MAX_ENTITY_BYTES
 from cassorm.model.attributes import Id, Property
-from cassorm.model.mapper import Mapper
+from cassorm.model.mapping.mapper import Mapper
 from cassorm.transfer.building import Builder, Record
 from cassorm.transfer.cells import CellReaders
 from cassorm.transfer.faults import BadFile, Fault, Faults, Mistake

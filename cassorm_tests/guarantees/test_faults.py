@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from cassorm import Session, create_engine
 from cassorm.engine.dialect import database_of
-from cassorm.model.mapper import mapper_of
+from cassorm.model.mapping.mapper import mapper_of
 from cassorm.model.state import state_of
 from cassorm.store.requests import DeleteEntry, DeleteRow, Write
 from cassorm_tests.guarantees.audit import Commit, audit, read_journals

@@ -51,7 +51,7 @@ def test_the_later_commit_conflicts(engine, rivals, order):
 def test_a_commit_at_the_brink_of_the_others_commit_point(engine, rivals, order, monkeypatch):
     outer, inner = rivals[::order]
     tap, outcomes = Wiretap(engine), []
-    monkeypatch.setattr("cassorm.protocol.settle.PATIENCE", 0.05)
+    monkeypatch.setattr("cassorm.protocol.recovery.settle.PATIENCE", 0.05)
 
     def execute(wave):
         if isinstance(wave[0], Decide):

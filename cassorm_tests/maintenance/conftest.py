@@ -1,12 +1,13 @@
 import pytest
 
 import cassorm
-from cassorm.protocol import catalog, ranges
+from cassorm.protocol.catalog import cache
+from cassorm.protocol.indexes import walk
 
 
 @pytest.fixture
 def brief_lease(monkeypatch):
-    for module in catalog, ranges:
+    for module in cache, walk:
         monkeypatch.setattr(module, "LEASE", 0.05)
 
 

@@ -9,7 +9,7 @@ import msgspec
 
 import cassorm
 from cassorm import Session, UniquenessConstraint, create_all, set_ttl
-from cassorm.protocol.catalog import FORMAT
+from cassorm.protocol.catalog.cache import FORMAT
 from cassorm.store.requests import ReadCatalog, ReadRecords
 from cassorm_tests.maintenance.raw import contents, die_in_commit, store_of
 from cassorm_tests.maintenance.shop_models import Maker, Ware

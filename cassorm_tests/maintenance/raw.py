@@ -6,10 +6,10 @@ import time
 from msgspec import structs
 
 from cassorm.engine.dialect import database_of
-from cassorm.protocol.changes import EntityChange
-from cassorm.protocol.commit import commit
+from cassorm.protocol.commits.changes import EntityChange
+from cassorm.protocol.commits.commit import commit
 from cassorm.protocol.deadlines import with_deadline
-from cassorm.protocol.departures import TRACES
+from cassorm.protocol.indexes.departures import TRACES
 from cassorm.protocol.steps import Pause
 from cassorm.store.requests import Browse, Decide, PutRow, SetIntent
 from cassorm_tests.store.asking import ask, read, write

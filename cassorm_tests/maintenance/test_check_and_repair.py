@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 from cassorm import Session, UniquenessConstraint, check, create_all, repair
 from cassorm.exc import NotUnique
 from cassorm.maintenance import audit, tally
-from cassorm.protocol.entries import UNSURE, written_at
+from cassorm.protocol.indexes.entries import UNSURE, written_at
 from cassorm.protocol.layout import entry_key, id_in
 from cassorm.store.requests import RECORD_TTL, DeleteEntry, DeleteRow, PutEntry, PutRow, Row, SetIntent, Slice
 from cassorm_tests.maintenance.raw import contents, die_in_commit, now, overwrite, store_of

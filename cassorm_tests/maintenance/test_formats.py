@@ -15,8 +15,8 @@ import cassorm
 from cassorm import Session, UniquenessConstraint, check, create_all, inspect, migrate, repair
 from cassorm.engine.dialect import database_of
 from cassorm.exc import NotUnique, SchemaError
-from cassorm.protocol.catalog import FORMAT
-from cassorm.protocol.entries import written_at
+from cassorm.protocol.catalog.cache import FORMAT
+from cassorm.protocol.indexes.entries import written_at
 from cassorm.store.requests import (
     FIRST_WRITE,
     Decide,

@@ -15,7 +15,7 @@ from cassorm import Session, bulk_load, check, repair
 from cassorm.exc import Conflict, SchemaError
 from cassorm.maintenance import migration
 from cassorm.maintenance.findings import FAULTS
-from cassorm.protocol.entries import SURE
+from cassorm.protocol.indexes.entries import SURE
 from cassorm.protocol.layout import entry_key
 from cassorm.store.requests import DeleteEntry, PutEntry, PutRow, Write
 from cassorm_tests.maintenance.new_models import Member as New

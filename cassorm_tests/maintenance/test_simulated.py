@@ -16,13 +16,13 @@ from cassorm.maintenance import leftovers
 from cassorm.maintenance.audit import Audit
 from cassorm.maintenance.job import Job
 from cassorm.maintenance.migration import Migration
-from cassorm.model.mapper import mapper_of
-from cassorm.protocol import one_row
-from cassorm.protocol.catalog import LEASE, Structure
-from cassorm.protocol.changes import EntityChange
-from cassorm.protocol.commit import commit
-from cassorm.protocol.ranges import IndexRange
-from cassorm.protocol.reader import Reader
+from cassorm.model.mapping.mapper import mapper_of
+from cassorm.protocol.catalog.cache import LEASE, Structure
+from cassorm.protocol.commits import one_row
+from cassorm.protocol.commits.changes import EntityChange
+from cassorm.protocol.commits.commit import commit
+from cassorm.protocol.indexes.walk import IndexRange
+from cassorm.protocol.reading.reader import Reader
 from cassorm.protocol.steps import Pause
 from cassorm.store.requests import FIRST_WRITE, PutRow, Row, SwapRow, Write
 from cassorm.testing.simulator import Faults, Simulation

@@ -1,10 +1,10 @@
 """What actors do. Few keys and few values, so that they collide."""
 
-from cassorm.protocol.changes import ClaimChange
+from cassorm.protocol.commits.changes import ClaimChange
+from cassorm.protocol.commits.transaction import reserve
+from cassorm.protocol.indexes.walk import IndexRange
 from cassorm.protocol.layout import KEYS_END
-from cassorm.protocol.ranges import IndexRange
-from cassorm.protocol.settle import new_age
-from cassorm.protocol.transaction import reserve
+from cassorm.protocol.recovery.settle import new_age
 from cassorm_tests.protocol.accounts import ACCOUNT, BY_BALANCE, BY_GROUP, BY_TAG, MEMO, claim_on
 
 EMAILS = ("x", "y", "z")

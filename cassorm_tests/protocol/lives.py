@@ -11,12 +11,12 @@ import attrs
 
 from cassorm.exc import CassormError
 from cassorm.protocol.cells import Intent, Meta, birth_of
-from cassorm.protocol.changes import EntityChange
-from cassorm.protocol.commit import commit
+from cassorm.protocol.commits.changes import EntityChange
+from cassorm.protocol.commits.commit import commit
 from cassorm.protocol.deadlines import deadline_of, with_deadline
+from cassorm.protocol.indexes.walk import IndexRange
 from cassorm.protocol.layout import ConstraintLayout, IndexLayout, Layout, birth_in
-from cassorm.protocol.ranges import IndexRange
-from cassorm.protocol.reader import Reader
+from cassorm.protocol.reading.reader import Reader
 from cassorm.protocol.steps import Pause
 from cassorm.store.requests import FIRST_POSITION, LAST_POSITION, Decide, Row, SetIntent, SwapRow
 from cassorm.testing.simulator import Faults, Simulation

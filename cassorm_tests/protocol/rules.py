@@ -5,11 +5,11 @@ import types
 
 from msgspec import structs
 
-from cassorm.protocol import commit as commit_module
 from cassorm.protocol.cells import birth_of
-from cassorm.protocol.changes import id_taken
-from cassorm.protocol.settle import read_rows
-from cassorm.protocol.transaction import Attempt
+from cassorm.protocol.commits import commit as commit_module
+from cassorm.protocol.commits.changes import id_taken
+from cassorm.protocol.commits.transaction import Attempt
+from cassorm.protocol.recovery.settle import read_rows
 from cassorm.store.requests import SwapRow
 from cassorm.testing.simulator import cells
 from cassorm.testing.simulator.cells import ROWS, Partition

@@ -2,7 +2,7 @@
 
 import random
 
-from cassorm.protocol.catalog import LEASE
+from cassorm.protocol.catalog.cache import LEASE
 from cassorm.protocol.steps import Pause
 from cassorm.testing.simulator import Faults
 from cassorm_tests.protocol import jobs

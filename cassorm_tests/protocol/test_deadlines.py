@@ -7,17 +7,18 @@ import warnings
 import pytest
 
 from cassorm.exc import Conflict
-from cassorm.protocol import commit, deadlines, one_row, reaping
+from cassorm.protocol import deadlines
 from cassorm.protocol.cells import Meta
-from cassorm.protocol.changes import EntityChange, claims_for
-from cassorm.protocol.entries import EntryChanges
+from cassorm.protocol.commits import commit, one_row, reaping
+from cassorm.protocol.commits.changes import EntityChange, claims_for
+from cassorm.protocol.commits.transaction import Attempt, reserve
+from cassorm.protocol.indexes.entries import EntryChanges
+from cassorm.protocol.indexes.walk import IndexRange, Walk
 from cassorm.protocol.layout import Layout
-from cassorm.protocol.ranges import IndexRange, Walk
-from cassorm.protocol.reader import Reader, TypeScan
-from cassorm.protocol.serializable import RecordingReader
-from cassorm.protocol.settle import settle
+from cassorm.protocol.reading.reader import Reader, TypeScan
+from cassorm.protocol.reading.serializable import RecordingReader
+from cassorm.protocol.recovery.settle import settle
 from cassorm.protocol.steps import Pause
-from cassorm.protocol.transaction import Attempt, reserve
 from cassorm.store.requests import Decide, ReadRows
 from cassorm.testing.simulator import Faults, Simulation
 from cassorm_tests.protocol import lives

@@ -5,13 +5,14 @@ import uuid
 import pytest
 
 from cassorm.exc import Conflict
-from cassorm.protocol import departures, searches
-from cassorm.protocol.changes import EntityChange
-from cassorm.protocol.commit import commit
+from cassorm.protocol.commits.changes import EntityChange
+from cassorm.protocol.commits.commit import commit
+from cassorm.protocol.indexes import departures
+from cassorm.protocol.indexes.walk import IndexRange
 from cassorm.protocol.layout import IndexLayout, Layout, id_in
-from cassorm.protocol.ranges import IndexRange
-from cassorm.protocol.reader import Reader
-from cassorm.protocol.serializable import RecordingReader
+from cassorm.protocol.reading import recorded_searches
+from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.reading.serializable import RecordingReader
 from cassorm.store.requests import FIRST_POSITION, LAST_POSITION, ReadRows, Scan, Slice
 from cassorm_tests.protocol.accounts import draft
 from cassorm_tests.protocol.program import Program
@@ -99,7 +100,7 @@ class Chase:
 
 NO_ROW_TRACES = rewritten(departures.row_traces, "if not gone:", "if True:")
 NO_ENTRY_TRACES = rewritten(departures.entry_trace, "TRACES + place[0]", "TRACES")
-NO_VERSIONS = rewritten(searches.RecordedScan.recheck, "> 1:", "< 0:")
+NO_VERSIONS = rewritten(recorded_searches.RecordedScan.recheck, "> 1:", "< 0:")
 
 CHASES = [
     ("get", False, NO_ROW_TRACES),

@@ -6,11 +6,12 @@ import pytest
 from msgspec import structs
 
 from cassorm.exc import Unavailable
-from cassorm.protocol import joint, verdicts
-from cassorm.protocol.changes import EntityChange
-from cassorm.protocol.commit import commit
-from cassorm.protocol.reader import Reader
-from cassorm.protocol.settle import force_outcome
+from cassorm.protocol.commits import joint
+from cassorm.protocol.commits.changes import EntityChange
+from cassorm.protocol.commits.commit import commit
+from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.recovery import verdicts
+from cassorm.protocol.recovery.settle import force_outcome
 from cassorm.protocol.steps import Pause
 from cassorm.store.requests import ReadRecords, ReadRows, SetIntent
 from cassorm_tests.protocol.accounts import MEMO, draft

@@ -10,13 +10,13 @@ from cassorm.engine.dialect import database_of
 from cassorm.exc import Conflict
 from cassorm.maintenance.backfill import Backfill
 from cassorm.maintenance.job import Job
-from cassorm.model.mapper import mapper_of
-from cassorm.protocol.catalog import Catalog
-from cassorm.protocol.changes import EntityChange
-from cassorm.protocol.commit import commit
+from cassorm.model.mapping.mapper import mapper_of
+from cassorm.protocol.catalog.cache import Catalog
+from cassorm.protocol.commits.changes import EntityChange
+from cassorm.protocol.commits.commit import commit
+from cassorm.protocol.indexes.walk import IndexRange
 from cassorm.protocol.layout import Layout
-from cassorm.protocol.ranges import IndexRange
-from cassorm.protocol.reader import Reader
+from cassorm.protocol.reading.reader import Reader
 from cassorm.protocol.steps import Pause
 from cassorm.store.cassandra import writes
 from cassorm.store.requests import PutIntent, ReadRows, Write

@@ -6,14 +6,14 @@ import random
 import pytest
 
 from cassorm.exc import Conflict
-from cassorm.protocol import joint
-from cassorm.protocol.changes import EntityChange
-from cassorm.protocol.commit import commit
-from cassorm.protocol.reader import Reader
-from cassorm.protocol.serializable import RecordingReader
-from cassorm.protocol.settle import PATIENCE, new_age
+from cassorm.protocol.commits import joint
+from cassorm.protocol.commits.changes import EntityChange
+from cassorm.protocol.commits.commit import commit
+from cassorm.protocol.commits.transaction import reserve
+from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.reading.serializable import RecordingReader
+from cassorm.protocol.recovery.settle import PATIENCE, new_age
 from cassorm.protocol.steps import Pause
-from cassorm.protocol.transaction import reserve
 from cassorm.store.requests import Decide, SetIntent
 from cassorm.testing.simulator import Faults, Simulation
 from cassorm_tests.protocol.accounts import BY_GROUP, accounts, draft

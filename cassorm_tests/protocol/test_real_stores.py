@@ -6,12 +6,12 @@ import uuid
 import pytest
 
 from cassorm.exc import CassormError, CommitUnknown, Conflict, NotUnique, Unavailable
-from cassorm.protocol.changes import ClaimChange, EntityChange
-from cassorm.protocol.commit import commit
+from cassorm.protocol.commits.changes import ClaimChange, EntityChange
+from cassorm.protocol.commits.commit import commit
+from cassorm.protocol.indexes.walk import IndexRange
 from cassorm.protocol.layout import IndexLayout
-from cassorm.protocol.ranges import IndexRange
-from cassorm.protocol.reader import Reader
-from cassorm.protocol.serializable import RecordingReader
+from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.reading.serializable import RecordingReader
 from cassorm.store.embedded import EmbeddedStore
 from cassorm.store.requests import NoReply, ReadRecords, ReadRows, Slice, Write
 from cassorm_tests.protocol.accounts import accounts, claim_on, draft

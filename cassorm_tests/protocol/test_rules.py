@@ -8,15 +8,16 @@ import warnings
 
 import pytest
 
-from cassorm.protocol import commit, one_row, verdicts
 from cassorm.protocol.cells import Intent, Meta
-from cassorm.protocol.changes import Change, EntityChange
 from cassorm.protocol.client import Client
-from cassorm.protocol.entries import EntryChanges
-from cassorm.protocol.joint import JointAttempt
-from cassorm.protocol.serializable import RecordingReader
-from cassorm.protocol.settle import force_outcome, settle, stamped
-from cassorm.protocol.transaction import Attempt
+from cassorm.protocol.commits import commit, one_row
+from cassorm.protocol.commits.changes import Change, EntityChange
+from cassorm.protocol.commits.joint import JointAttempt
+from cassorm.protocol.commits.transaction import Attempt
+from cassorm.protocol.indexes.entries import EntryChanges
+from cassorm.protocol.reading.serializable import RecordingReader
+from cassorm.protocol.recovery import verdicts
+from cassorm.protocol.recovery.settle import force_outcome, settle, stamped
 from cassorm.testing.simulator import Faults, Livelock
 from cassorm_tests.protocol import rules, scenarios
 from cassorm_tests.protocol.ledger import Violation

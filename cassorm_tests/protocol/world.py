@@ -6,15 +6,15 @@ import random
 from msgspec import structs
 
 from cassorm.exc import CassormError, NotUnique
-from cassorm.protocol.catalog import LEASE, Structure
+from cassorm.protocol.catalog.cache import LEASE, Structure
 from cassorm.protocol.cells import birth_of
-from cassorm.protocol.changes import EntityChange
-from cassorm.protocol.commit import commit
-from cassorm.protocol.entries import truth_about
+from cassorm.protocol.commits.changes import EntityChange
+from cassorm.protocol.commits.commit import commit
+from cassorm.protocol.indexes.entries import truth_about
+from cassorm.protocol.indexes.walk import IndexRange
 from cassorm.protocol.layout import birth_in, id_in
-from cassorm.protocol.ranges import IndexRange
-from cassorm.protocol.reader import Reader
-from cassorm.protocol.settle import Contender, new_age
+from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.recovery.settle import Contender, new_age
 from cassorm.protocol.steps import Pause
 from cassorm.store.requests import PutRow
 from cassorm.testing.simulator import Faults, Simulation

@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 import cassorm
 from cassorm import Entity, Session, backref, bulk_load, create_all, field, ref, relationship
 from cassorm.exc import SchemaError
-from cassorm.protocol import catalog
+from cassorm.protocol.catalog import cache
 from cassorm.transfer.exporting import export_lines
 
 
@@ -59,7 +59,7 @@ def test_entities_of_an_unimported_subclass_are_not_passed_over(engine, session,
 
 
 def test_only_a_subclass_that_has_rows_is_in_the_way(engine, session, monkeypatch):
-    monkeypatch.setattr(catalog, "LEASE", 0)
+    monkeypatch.setattr(cache, "LEASE", 0)
     create_all(engine, [Emu])
     assert session.scalars(select(Beast)).all() == []
     bulk_load(engine, [Emu(id="emu")])

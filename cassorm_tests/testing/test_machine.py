@@ -7,7 +7,7 @@ from hypothesis.stateful import invariant, run_state_machine_as_test
 from sqlalchemy import select
 
 from cassorm import Session
-from cassorm.model import links
+from cassorm.model.links import editing
 from cassorm.protocol.layout import Layout
 from cassorm.testing import ModelMachine
 from cassorm_tests.testing.models import LEAGUE, Club, Hen, Narrow, Player, Receipt, Sampler
@@ -50,7 +50,7 @@ def test_it_notices_a_lost_assignment(monkeypatch):
 
 
 def test_it_notices_a_lost_relationship(monkeypatch):
-    monkeypatch.setattr(links, "touch", lambda *arguments: None)
+    monkeypatch.setattr(editing, "touch", lambda *arguments: None)
     with pytest.raises(AssertionError, match="but should be"):
         run_state_machine_as_test(League, settings=FIND_ONLY)
 

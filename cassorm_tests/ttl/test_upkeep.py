@@ -13,7 +13,7 @@ from cassorm.engine.dialect import database_of
 from cassorm.exc import NotUnique
 from cassorm.maintenance.describing import describe_entities
 from cassorm.protocol import deadlines
-from cassorm.protocol.entries import SURE, SURE_UNTIL, split_deadline, written_at
+from cassorm.protocol.indexes.entries import SURE, SURE_UNTIL, split_deadline, written_at
 from cassorm.store.embedded import tables
 from cassorm.store.requests import PutEntry, PutRow
 from cassorm.transfer.exporting import export_lines

@@ -11,7 +11,7 @@ import cassorm
 from cassorm import Entity, Session, bulk_load, check, create_all, field, repair, upgrade
 from cassorm.engine.dialect import database_of
 from cassorm.exc import Conflict, CorruptData, MigrationBlocked, ModelError, NotUnique, SchemaError
-from cassorm.model.mapper import mapper_of
+from cassorm.model.mapping.mapper import mapper_of
 from cassorm.protocol.deadlines import deadline_of
 from cassorm_tests.maintenance.raw import overwrite, store_of
 from cassorm_tests.store.asking import read

@@ -8,8 +8,8 @@ import attrs
 from msgspec import Struct, structs
 
 from cassorm.protocol.cells import Intent, Meta
-from cassorm.protocol.departures import TRACES
-from cassorm.protocol.entries import SURE, SURE_UNTIL, written_at
+from cassorm.protocol.indexes.departures import TRACES
+from cassorm.protocol.indexes.entries import SURE, SURE_UNTIL, written_at
 from cassorm.protocol.layout import birth_in, id_in, sort_in
 from cassorm.store import requests
 from cassorm.store.requests import NoReply, Row

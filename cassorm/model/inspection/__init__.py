@@ -1,0 +1,1 @@
+"""What SQLAlchemy's `inspect()` tells of entities and their classes."""

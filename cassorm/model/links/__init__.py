@@ -1,0 +1,1 @@
+"""Relationships and backrefs in memory."""

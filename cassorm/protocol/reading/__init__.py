@@ -1,0 +1,1 @@
+"""What a transaction reads through, at each level of isolation."""
