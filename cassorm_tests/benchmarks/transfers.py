@@ -66,6 +66,7 @@ def run(engine, seconds, scalardb):
             theirs = scalardb and scalardb_rate(
                 scalardb, database_of(engine).options, clients, width, seconds
             )
+            asyncio.run(drive(awaited, ids, 16, width, seconds))  # as ScalarDB's run warms up
             ours = asyncio.run(drive(awaited, ids, clients, width, seconds))
             compared = f"{theirs:,.0f} | {ours / theirs:.2f}" if theirs else " | "
             print(f"| among {width} | {clients} | {ours:,.0f} | {compared} |", flush=True)

@@ -103,13 +103,15 @@ def test_it_builds_what_the_models_add(engine, members, migrate):
 
 
 def test_it_confirms_what_writers_marked_behind_its_scan(engine, members, migrate):
-    def write_once_all_is_indexed(stage, count):
+    numbers = itertools.count()
+
+    def write_behind_the_scan(stage, count):
         if stage.startswith("Indexing"):
-            change(engine, New, "m1", age=9)
-            add(engine, New(email="new@x"))
+            change(engine, New, "m1", age=9 + next(numbers))
+            add(engine, New(email=f"{next(numbers)}@y"))
             store_of(engine)
 
-    migrate(New, progress=write_once_all_is_indexed)
+    migrate(New, progress=write_behind_the_scan)
     assert check(engine, [New]).findings == []
 
 
@@ -308,8 +310,8 @@ def test_both_models_write_and_count_before_during_and_after_a_resharding(engine
     plan = migrate(Resharded, progress=lambda stage, done: stage in stages or write_and_count(stage, done))
     write_and_count("after", 0)
     assert [step.action for step in plan.steps] == ["reshard", "retire"]
-    assert len(stages) == 6
-    assert count(engine, Resharded, Resharded.city == "Oslo", "ix_city") == 42
+    assert len(stages) == 7
+    assert count(engine, Resharded, Resharded.city == "Oslo", "ix_city") == 44
     assert_sound(engine, Resharded)
 
 
