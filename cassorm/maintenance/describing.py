@@ -18,7 +18,7 @@ from cassorm.protocol.catalog.structures import Structures
 from cassorm.protocol.catalog.succession import inherited, steps_done
 from cassorm.protocol.client import WAVE_SIZE, Client
 from cassorm.protocol.deadlines import deadline_of
-from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.reader import Reader
 from cassorm.protocol.steps import Steps
 from cassorm.protocol.upgrades import is_for_upgrades
 from cassorm.query.seen import Seen

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 from sqlalchemy import Row as ResultRow
 from sqlalchemy.orm.exc import UnmappedInstanceError
 
+from cassorm.model.attributes import Backref, Relationship
 from cassorm.store.requests import Row
 
 if TYPE_CHECKING:
-    from cassorm.model.attributes import Backref, Relationship
     from cassorm.model.entity import Entity
     from cassorm.model.mapping.mapper import Mapper
 

@@ -1,26 +1,29 @@
-"""One process's standing in the protocol: its clocks, its randomness, and how it repeats requests."""
+"""One process's standing in the protocol: its clocks, its randomness, its names and its catalog."""
 
 from __future__ import annotations
 
 import random
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
-from cassorm.exc import Unavailable
 from cassorm.protocol.catalog.cache import Catalog
-from cassorm.protocol.steps import Pause, Steps, chunks
-from cassorm.store.requests import Key, Mutation, NoReply, Request, Write
-
-if TYPE_CHECKING:
-    from cassorm.protocol.commits.joint import JointAttempt
+from cassorm.protocol.requester import Requester
+from cassorm.protocol.steps import Steps, chunks
+from cassorm.store.requests import Key, Mutation, Write
 
 WAVE_SIZE = 2000
 """Rows or mutations in one wave, so that `timeout` bounds a step of a large job and not the whole."""
 
 
-class Client:
+class Unapplied(Protocol):
+    """A commit of this process that is stored, but whose intents may still stand."""
+
+    def apply(self) -> Steps[None]: ...
+
+
+class Client(Requester):
     """`defer` takes work that may happen later, or never. The clocks affect only speed."""
 
     def __init__(
@@ -43,7 +46,7 @@ class Client:
         self.idle_writers: list[bytes] = []
         self._signers: list[tuple[bytes, int]] = []
         # Each is listed for as long as its deferred work lasts.
-        self.unapplied: WeakValueDictionary[Key, JointAttempt] = WeakValueDictionary()
+        self.unapplied: WeakValueDictionary[Key, Unapplied] = WeakValueDictionary()
 
     def after_fork(self, defer: Callable[[Steps[Any]], None]) -> None:
         self.defer = defer
@@ -75,34 +78,6 @@ class Client:
         self._signers.append(signature)
         return signature
 
-    def ask(self, request: Request) -> Steps[Any]:
-        """The reply to a request that is safe to repeat."""
-        started = self.monotonic()
-        (reply,) = yield (request,)
-        if isinstance(reply, Exception):
-            (reply,) = yield from self.ask_again((request,), [reply], started)
-            if isinstance(reply, Exception):
-                raise reply
-        return reply
-
-    def ask_all(self, wave: Sequence[Request], *, expected: Any = ()) -> Steps[list[Any]]:
-        """The replies to requests that are safe to repeat; errors of an `expected` class stay in place."""
-        started = self.monotonic()
-        replies = yield from self.ask_again(wave, (yield wave), started)
-        for reply in replies:
-            if isinstance(reply, Exception) and not isinstance(reply, expected):
-                raise reply
-        return replies
-
-    def ask_again(self, wave: Sequence[Request], replies: list[Any], started: float) -> Steps[list[Any]]:
-        backoff = None
-        while failed := [at for at, reply in enumerate(replies) if isinstance(reply, NoReply)]:
-            backoff = backoff or Backoff(self, started)
-            yield from backoff.wait(replies[failed[0]])
-            for at, reply in zip(failed, (yield [wave[at] for at in failed]), strict=True):
-                replies[at] = reply
-        return replies
-
     def write(self, mutations: Sequence[Mutation]) -> Steps[None]:
         for chunk in chunks(mutations, WAVE_SIZE):
             yield from self.ask(Write(chunk))
@@ -110,32 +85,3 @@ class Client:
     def write_later(self, mutations: Sequence[Mutation]) -> None:
         if mutations:
             self.defer(self.write(mutations))
-
-    def backoff(self) -> Backoff:
-        return Backoff(self, self.monotonic())
-
-
-class Backoff:
-    """Jittered, growing pauses between tries, for `timeout` seconds."""
-
-    def __init__(self, client: Client, started: float) -> None:
-        self._client = client
-        self._deadline = started + client.timeout
-        self._longest = 0.002
-
-    @property
-    def expired(self) -> bool:
-        return self._client.monotonic() >= self._deadline
-
-    def pause(self, at_most: float = 0.25) -> Pause:
-        self._longest = min(self._longest * 2, at_most)
-        return Pause(self._client.rng.uniform(self._longest / 4, self._longest))
-
-    def wait(self, cause: object) -> Steps[None]:
-        """Pause before the next try, or raise `Unavailable` if the time is up."""
-        if self.expired:
-            raise Unavailable(
-                f"No answer within {self._client.timeout:g} s: {str(cause).rstrip('.')}. Nothing was stored. "
-                "Check that the store is running and can be reached, or raise the `timeout` option."
-            )
-        yield self.pause()

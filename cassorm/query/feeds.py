@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Sequence
 from typing import Protocol, TypeVar
 
 from cassorm.protocol.indexes.walk import Hit
-from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.reader import Reader
 from cassorm.protocol.steps import Steps, gather
 from cassorm.query.presenting import PresentScan
 

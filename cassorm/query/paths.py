@@ -9,7 +9,7 @@ from itertools import product
 from cassorm.model.mapping.indexes import IndexSpec
 from cassorm.protocol.indexes.walk import IndexRange
 from cassorm.protocol.layout import SORT_CUT, ConstraintLayout, IndexLayout, position, successor
-from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.reader import Reader
 from cassorm.protocol.steps import chunks
 from cassorm.query.conditions import Among, Condition, Holds, Span, Within
 from cassorm.query.feeds import Chain, ClaimFeed, Feed, KeyFeed

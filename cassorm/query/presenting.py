@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from cassorm.model.mapping.mapper import Mapper
 from cassorm.model.upgrades.old_row import STEPS_DONE
 from cassorm.model.upgrades.upgrader import Forms
-from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.reader import Reader
 from cassorm.protocol.steps import Steps
 from cassorm.query.seen import Seen
 from cassorm.store.requests import Row

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from cassorm.model.mapping.mapper import Mapper
-from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.reader import Reader
 from cassorm.store.requests import Row
 
 

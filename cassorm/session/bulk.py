@@ -23,7 +23,7 @@ from cassorm.model.state import state_of
 from cassorm.protocol.commits.changes import EntityChange, id_taken
 from cassorm.protocol.commits.commit import admit, commit, fix_deadlines
 from cassorm.protocol.commits.one_row import insert_fresh
-from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.reader import Reader
 from cassorm.protocol.steps import Steps, gather
 from cassorm.session.flight import Flight, Wave
 from cassorm.store.requests import Key, PutRow, Row, Write

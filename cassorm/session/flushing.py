@@ -18,8 +18,8 @@ from cassorm.protocol.commits.changes import ClaimChange, EntityChange, id_taken
 from cassorm.protocol.commits.commit import commit as commit_changes
 from cassorm.protocol.commits.transaction import Validate
 from cassorm.protocol.layout import ConstraintLayout
-from cassorm.protocol.reading.reader import Reader
-from cassorm.protocol.reading.serializable import RecordingReader
+from cassorm.protocol.reader import Reader
+from cassorm.protocol.serializable.validation import RecordingReader
 from cassorm.protocol.steps import Steps
 from cassorm.session import deleting, events, referential
 from cassorm.session.work import UnitOfWork

@@ -13,14 +13,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from sqlalchemy import ClauseElement
 from sqlalchemy.exc import SQLAlchemyError
 
+from cassorm.engine.database import Database
 from cassorm.model.state import state_of
 from cassorm.protocol.steps import Steps
+from cassorm.session.work import UnitOfWork
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
-
-    from cassorm.engine.database import Database
-    from cassorm.session.work import UnitOfWork
 
 T = TypeVar("T")
 Description = tuple[str, Any]

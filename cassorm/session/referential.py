@@ -7,20 +7,17 @@ adds a reference only reads the target, so those who refer to one entity are nev
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from cassorm.exc import Conflict, IntegrityError
 from cassorm.model.attributes import Backref, Relationship
 from cassorm.protocol.commits.changes import EntityChange
 from cassorm.protocol.commits.transaction import Validate
-from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.reader import Reader
 from cassorm.protocol.recovery.settle import Contender
 from cassorm.protocol.steps import Steps, gather
 from cassorm.query.lookups import referrers
+from cassorm.session.work import UnitOfWork
 from cassorm.store.requests import Row
-
-if TYPE_CHECKING:
-    from cassorm.session.work import UnitOfWork
 
 
 class _Others:

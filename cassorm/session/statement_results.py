@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy import exc
 
 from cassorm.alchemy import loaders_in, unsupported
 from cassorm.model.attributes import Link
+from cassorm.model.entity import Entity
 from cassorm.model.mapping.mapper import Mapper, mapper_of
 from cassorm.model.state import state_of
 from cassorm.protocol.steps import Steps, gather
@@ -18,11 +19,8 @@ from cassorm.query.selection import Outputs
 from cassorm.query.terms import are_kin
 from cassorm.session import events
 from cassorm.session.identity import MAX_SIBLINGS
+from cassorm.session.work import UnitOfWork
 from cassorm.store.requests import Row
-
-if TYPE_CHECKING:
-    from cassorm.model.entity import Entity
-    from cassorm.session.work import UnitOfWork
 
 _STRATEGIES = dict.fromkeys(("selectin", "joined", "subquery", "immediate"), "eager")
 _STRATEGIES |= {"select": "lazy", "raise": "raise"}

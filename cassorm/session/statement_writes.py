@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import structs
 from sqlalchemy import BindParameter, ClauseElement, Delete, Insert, bindparam, exc, select
@@ -13,6 +13,7 @@ from cassorm import limits
 from cassorm.alchemy import Params, WriteClauses, WriteResult, unsupported
 from cassorm.exc import Conflict, InvalidValue, LimitExceeded
 from cassorm.model.attributes import Attribute, Link, Property
+from cassorm.model.entity import Entity
 from cassorm.model.mapping.columns import column_of
 from cassorm.model.mapping.mapper import Mapper
 from cassorm.model.state import Ref, state_of
@@ -25,11 +26,8 @@ from cassorm.query.planner import Search
 from cassorm.query.selection import Outputs, Selection, mapper_in
 from cassorm.query.terms import NO_ROW, attribute_term
 from cassorm.session.statement_results import Projection
+from cassorm.session.work import UnitOfWork
 from cassorm.store.requests import Row
-
-if TYPE_CHECKING:
-    from cassorm.model.entity import Entity
-    from cassorm.session.work import UnitOfWork
 
 Values = dict[str, Callable[[Row], Any]]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy import Delete, Insert, Result, Select, Update, exc
 
@@ -18,10 +18,8 @@ from cassorm.query.pages import page_of_rows
 from cassorm.query.selection import Outputs, Selection
 from cassorm.session.statement_results import Projection
 from cassorm.session.statement_writes import selection_of_write, write
+from cassorm.session.work import UnitOfWork
 from cassorm.store.requests import Row
-
-if TYPE_CHECKING:
-    from cassorm.session.work import UnitOfWork
 
 Options = Mapping[str, Any]
 

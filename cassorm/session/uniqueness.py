@@ -17,7 +17,7 @@ from cassorm.limits import MAX_COMMIT_ENTITIES, MAX_ID_BYTES
 from cassorm.protocol.commits.changes import ClaimChange
 from cassorm.protocol.commits.commit import commit
 from cassorm.protocol.layout import digest
-from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.reader import Reader
 from cassorm.protocol.recovery.settle import PATIENCE
 from cassorm.protocol.steps import Steps
 from cassorm.session.base import SessionBase

@@ -18,8 +18,8 @@ from cassorm.model.mapping.mapper import Mapper
 from cassorm.model.state import State, state_of
 from cassorm.protocol.cells import birth_of
 from cassorm.protocol.deadlines import deadline_of
-from cassorm.protocol.reading.reader import Reader
-from cassorm.protocol.reading.serializable import RecordingReader
+from cassorm.protocol.reader import Reader
+from cassorm.protocol.serializable.validation import RecordingReader
 from cassorm.protocol.steps import Steps
 from cassorm.query.families import refuse_unimported_among
 from cassorm.session import deleting, loading

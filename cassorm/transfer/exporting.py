@@ -11,7 +11,7 @@ from cassorm.engine.database import Database
 from cassorm.engine.dialect import database_of
 from cassorm.exc import SchemaError
 from cassorm.model.mapping.mapper import Mapper
-from cassorm.protocol.reading.reader import Reader, TypeScan
+from cassorm.protocol.reader import Reader, TypeScan
 from cassorm.query.families import refuse_unimported
 from cassorm.query.presenting import PresentScan
 from cassorm.store.requests import Row

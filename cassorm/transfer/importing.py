@@ -20,7 +20,7 @@ from cassorm.engine.dialect import database_of
 from cassorm.exc import CassormError
 from cassorm.limits import MAX_COMMIT_ENTITIES
 from cassorm.model.mapping.mapper import Mapper
-from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.reader import Reader
 from cassorm.session.bulk import BulkLoad, OnDuplicate
 from cassorm.store.requests import Row
 from cassorm.transfer.building import Builder

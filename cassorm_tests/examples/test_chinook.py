@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cassorm import create_engine
 from cassorm.engine.dialect import database_of
-from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.reader import Reader
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "docs" / "examples" / "chinook.py"
 

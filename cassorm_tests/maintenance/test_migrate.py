@@ -13,7 +13,7 @@ from cassorm.exc import Conflict, MigrationBlocked, NotUnique, SchemaError
 from cassorm.maintenance import migration
 from cassorm.protocol.indexes.entries import SURE, written_at
 from cassorm.protocol.indexes.walk import IndexRange
-from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.reader import Reader
 from cassorm.store.requests import PutEntry, ReadCatalog, SetIntent
 from cassorm_tests.maintenance.new_models import Member as New
 from cassorm_tests.maintenance.old_models import Member as Old

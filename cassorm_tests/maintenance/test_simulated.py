@@ -22,7 +22,7 @@ from cassorm.protocol.commits import one_row
 from cassorm.protocol.commits.changes import EntityChange
 from cassorm.protocol.commits.commit import commit
 from cassorm.protocol.indexes.walk import IndexRange
-from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.reader import Reader
 from cassorm.protocol.steps import Pause
 from cassorm.store.requests import FIRST_WRITE, PutRow, Row, SwapRow, Write
 from cassorm.testing.simulator import Faults, Simulation

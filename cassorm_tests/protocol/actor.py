@@ -6,8 +6,8 @@ from cassorm.exc import CassormError, CommitUnknown, Conflict, NotUnique, Schema
 from cassorm.protocol.cells import birth_of
 from cassorm.protocol.commits.changes import EntityChange
 from cassorm.protocol.commits.commit import commit as commit_changes
-from cassorm.protocol.reading.reader import Reader
-from cassorm.protocol.reading.serializable import RecordingReader
+from cassorm.protocol.reader import Reader
+from cassorm.protocol.serializable.validation import RecordingReader
 from cassorm.protocol.steps import Pause
 from cassorm_tests.protocol.accounts import ACCOUNT, MEMO, content, draft
 from cassorm_tests.protocol.ledger import EXACT_QUERIES, HONEST, PROGRESS, Commit, Violation

@@ -16,7 +16,7 @@ from cassorm.protocol.commits.commit import commit
 from cassorm.protocol.deadlines import deadline_of, with_deadline
 from cassorm.protocol.indexes.walk import IndexRange
 from cassorm.protocol.layout import ConstraintLayout, IndexLayout, Layout, birth_in
-from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.reader import Reader
 from cassorm.protocol.steps import Pause
 from cassorm.store.requests import FIRST_POSITION, LAST_POSITION, Decide, Row, SetIntent, SwapRow
 from cassorm.testing.simulator import Faults, Simulation

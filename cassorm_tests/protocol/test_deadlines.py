@@ -15,9 +15,9 @@ from cassorm.protocol.commits.transaction import Attempt, reserve
 from cassorm.protocol.indexes.entries import EntryChanges
 from cassorm.protocol.indexes.walk import IndexRange, Walk
 from cassorm.protocol.layout import Layout
-from cassorm.protocol.reading.reader import Reader, TypeScan
-from cassorm.protocol.reading.serializable import RecordingReader
+from cassorm.protocol.reader import Reader, TypeScan
 from cassorm.protocol.recovery.settle import settle
+from cassorm.protocol.serializable.validation import RecordingReader
 from cassorm.protocol.steps import Pause
 from cassorm.store.requests import Decide, ReadRows
 from cassorm.testing.simulator import Faults, Simulation

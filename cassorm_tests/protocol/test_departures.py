@@ -10,9 +10,9 @@ from cassorm.protocol.commits.commit import commit
 from cassorm.protocol.indexes import departures
 from cassorm.protocol.indexes.walk import IndexRange
 from cassorm.protocol.layout import IndexLayout, Layout, id_in
-from cassorm.protocol.reading import recorded_searches
-from cassorm.protocol.reading.reader import Reader
-from cassorm.protocol.reading.serializable import RecordingReader
+from cassorm.protocol.reader import Reader
+from cassorm.protocol.serializable import searches
+from cassorm.protocol.serializable.validation import RecordingReader
 from cassorm.store.requests import FIRST_POSITION, LAST_POSITION, ReadRows, Scan, Slice
 from cassorm_tests.protocol.accounts import draft
 from cassorm_tests.protocol.program import Program
@@ -100,7 +100,7 @@ class Chase:
 
 NO_ROW_TRACES = rewritten(departures.row_traces, "if not gone:", "if True:")
 NO_ENTRY_TRACES = rewritten(departures.entry_trace, "TRACES + place[0]", "TRACES")
-NO_VERSIONS = rewritten(recorded_searches.RecordedScan.recheck, "> 1:", "< 0:")
+NO_VERSIONS = rewritten(searches.RecordedScan.recheck, "> 1:", "< 0:")
 
 CHASES = [
     ("get", False, NO_ROW_TRACES),

@@ -9,7 +9,7 @@ from cassorm.exc import Unavailable
 from cassorm.protocol.commits import joint
 from cassorm.protocol.commits.changes import EntityChange
 from cassorm.protocol.commits.commit import commit
-from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.reader import Reader
 from cassorm.protocol.recovery import verdicts
 from cassorm.protocol.recovery.settle import force_outcome
 from cassorm.protocol.steps import Pause

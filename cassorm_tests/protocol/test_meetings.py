@@ -16,7 +16,7 @@ from cassorm.protocol.commits.changes import EntityChange
 from cassorm.protocol.commits.commit import commit
 from cassorm.protocol.indexes.walk import IndexRange
 from cassorm.protocol.layout import Layout
-from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.reader import Reader
 from cassorm.protocol.steps import Pause
 from cassorm.store.cassandra import writes
 from cassorm.store.requests import PutIntent, ReadRows, Write

@@ -10,9 +10,9 @@ from cassorm.protocol.commits import joint
 from cassorm.protocol.commits.changes import EntityChange
 from cassorm.protocol.commits.commit import commit
 from cassorm.protocol.commits.transaction import reserve
-from cassorm.protocol.reading.reader import Reader
-from cassorm.protocol.reading.serializable import RecordingReader
+from cassorm.protocol.reader import Reader
 from cassorm.protocol.recovery.settle import PATIENCE, new_age
+from cassorm.protocol.serializable.validation import RecordingReader
 from cassorm.protocol.steps import Pause
 from cassorm.store.requests import Decide, SetIntent
 from cassorm.testing.simulator import Faults, Simulation

@@ -10,8 +10,8 @@ from cassorm.protocol.commits.changes import ClaimChange, EntityChange
 from cassorm.protocol.commits.commit import commit
 from cassorm.protocol.indexes.walk import IndexRange
 from cassorm.protocol.layout import IndexLayout
-from cassorm.protocol.reading.reader import Reader
-from cassorm.protocol.reading.serializable import RecordingReader
+from cassorm.protocol.reader import Reader
+from cassorm.protocol.serializable.validation import RecordingReader
 from cassorm.store.embedded import EmbeddedStore
 from cassorm.store.requests import NoReply, ReadRecords, ReadRows, Slice, Write
 from cassorm_tests.protocol.accounts import accounts, claim_on, draft

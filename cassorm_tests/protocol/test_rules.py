@@ -15,9 +15,9 @@ from cassorm.protocol.commits.changes import Change, EntityChange
 from cassorm.protocol.commits.joint import JointAttempt
 from cassorm.protocol.commits.transaction import Attempt
 from cassorm.protocol.indexes.entries import EntryChanges
-from cassorm.protocol.reading.serializable import RecordingReader
 from cassorm.protocol.recovery import verdicts
 from cassorm.protocol.recovery.settle import force_outcome, settle, stamped
+from cassorm.protocol.serializable.validation import RecordingReader
 from cassorm.testing.simulator import Faults, Livelock
 from cassorm_tests.protocol import rules, scenarios
 from cassorm_tests.protocol.ledger import Violation

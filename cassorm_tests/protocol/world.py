@@ -13,7 +13,7 @@ from cassorm.protocol.commits.commit import commit
 from cassorm.protocol.indexes.entries import truth_about
 from cassorm.protocol.indexes.walk import IndexRange
 from cassorm.protocol.layout import birth_in, id_in
-from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.reader import Reader
 from cassorm.protocol.recovery.settle import Contender, new_age
 from cassorm.protocol.steps import Pause
 from cassorm.store.requests import PutRow

@@ -12,7 +12,7 @@ from sqlalchemy import func, select
 from cassorm import Entity, Session, bulk_load, inspect, ref
 from cassorm.engine.dialect import database_of
 from cassorm.exc import Unavailable
-from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.reader import Reader
 from cassorm.session.bulk import BulkLoad
 from cassorm_tests.transfer.models import Berth, Club, Cox, Rank, Rights, Rower, Sampler, Spot
 

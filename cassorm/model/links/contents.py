@@ -7,8 +7,8 @@ loading it is a query, which sees pending changes.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from cassorm.model.attributes import Backref, Link, Relationship
 from cassorm.model.links.collections import EntityDict, EntityList
@@ -16,9 +16,14 @@ from cassorm.model.state import STATE, Ref, State, key_of, keys_of
 
 if TYPE_CHECKING:
     from cassorm.model.entity import Entity
-    from cassorm.model.links.editing import Targets
 
 ABSENT: Any = object()
+
+
+class _Counting(Protocol):
+    """The listener of a relationship's collection."""
+
+    def counts(self, collection: Any) -> Mapping[str, int]: ...
 
 
 def held(entity: Entity, name: str, default: Any = None) -> Any:
@@ -63,7 +68,7 @@ def arrivals(entity: Entity, backref: Backref) -> list[Entity]:
 
 def refers_to(entity: Entity, name: str, key: str) -> bool:
     if isinstance(value := held(entity, name), EntityList | EntityDict):
-        return cast("Targets", value.listener).counts(value)[key] > 0
+        return cast(_Counting, value.listener).counts(value)[key] > 0
     return key in target_keys(entity, cast(Relationship, entity.__dict__[STATE].mapper.attributes[name]))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import attrs
 from msgspec import DecodeError, json
@@ -14,12 +13,10 @@ from cassorm.protocol.catalog.notices import note_bases, outwait_older_code, sub
 from cassorm.protocol.catalog.structures import Structure, Structures
 from cassorm.protocol.catalog.succession import inherited, succeeded, unknown_steps
 from cassorm.protocol.layout import Layout
+from cassorm.protocol.requester import Requester
 from cassorm.protocol.steps import Steps
 from cassorm.protocol.upgrades import COUNTS_STEPS, RENAMED, SUPERSEDED
 from cassorm.store.requests import CreateSchema, NoReply, ReadCatalog, Scan, SwapCatalog
-
-if TYPE_CHECKING:
-    from cassorm.protocol.client import Client
 
 FORMAT = "2"
 _READABLE_FORMATS = ("1", FORMAT)
@@ -35,7 +32,7 @@ _decode = json.Decoder(Structures).decode
 
 
 class Catalog:
-    def __init__(self, client: Client, create_if_missing: bool) -> None:
+    def __init__(self, client: Requester, create_if_missing: bool) -> None:
         self._client = client
         self._create_if_missing = create_if_missing
         self.forget()

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from msgspec import json
 
+from cassorm.protocol.catalog.structures import Structures
 from cassorm.protocol.catalog.succession import steps_done
 from cassorm.protocol.layout import Layout
 from cassorm.protocol.steps import Pause, Steps
 from cassorm.protocol.upgrades import SUPERSEDED
 
-if TYPE_CHECKING:
-    from cassorm.protocol.catalog.cache import Catalog
-
 BASES_ITEM = "bases:"
 _HEEDED_ITEM = "heeded:"
 
 
-def note_bases(catalog: Catalog, layout: Layout, *, correct: bool) -> Steps[None]:
+class Noticeboard(Protocol):
+    types: dict[str, Structures]
+
+    def item(self, name: str) -> str | None: ...
+    def put_item(self, name: str, text: str) -> Steps[None]: ...
+
+
+def note_bases(catalog: Noticeboard, layout: Layout, *, correct: bool) -> Steps[None]:
     """Only `correct` changes a note, so that two releases which disagree do not keep rewriting it."""
     noted = catalog.item(name := BASES_ITEM + layout.type_name)
     if layout.bases if noted is None else correct:
@@ -34,7 +39,7 @@ def subtypes_in(items: dict[str, str]) -> dict[str, list[str]]:
     return subtypes
 
 
-def outwait_older_code(catalog: Catalog, layout: Layout, lease: float) -> Steps[None]:
+def outwait_older_code(catalog: Noticeboard, layout: Layout, lease: float) -> Steps[None]:
     """Store no upgraded row while anyone's copy of the catalog can still trust what the steps make wrong."""
     upgrades, known = layout.upgrades, catalog.types[layout.type_name]
     if upgrades is None or steps_done(layout, known) == len(upgrades.ids):

@@ -10,7 +10,7 @@ from cassorm.protocol.catalog.succession import inherited, replaces_constraint, 
 from cassorm.protocol.client import WAVE_SIZE, Client
 from cassorm.protocol.commits.changes import EntityChange, value_taken
 from cassorm.protocol.layout import ConstraintLayout, Layout
-from cassorm.protocol.reading.reader import Reader
+from cassorm.protocol.reader import Reader
 from cassorm.protocol.steps import Steps
 from cassorm.store.requests import Key, Row
 

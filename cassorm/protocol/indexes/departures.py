@@ -7,7 +7,7 @@ the change read its row and before the commit point. Only serializable commits r
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from msgspec import Struct, structs
 
@@ -16,16 +16,18 @@ from cassorm.protocol.client import WAVE_SIZE, Client
 from cassorm.protocol.indexes.paging import read_slices
 from cassorm.protocol.layout import DEFAULT_SHARDS, KEYS_END, Place, digest
 from cassorm.protocol.steps import Steps
-from cassorm.store.requests import Key, Mutation, PutEntry, Slice
-
-if TYPE_CHECKING:
-    from cassorm.protocol.commits.changes import Change
+from cassorm.store.requests import Key, Mutation, PutEntry, Row, Slice
 
 # Seconds. An index has a trace for each entry, all of which a validation reads; so those go soon.
 _ENTRY_TRACE_LIFE = 60
 _ROW_TRACE_LIFE = 24 * 3600
 
 TRACES = b"departed"  # where an index's partitions have its id
+
+
+class Planned(Protocol):
+    old: Row | None
+    new: Row | None
 
 
 class Watch(Struct):
@@ -63,7 +65,7 @@ def entry_trace(place: Place, timestamp: int) -> Mutation:
     return PutEntry(TRACES + place[0], place[1], timestamp.to_bytes(8), timestamp, _ENTRY_TRACE_LIFE)
 
 
-def row_traces(client: Client, changes: Iterable[Change]) -> list[Mutation]:
+def row_traces(client: Client, changes: Iterable[Planned]) -> list[Mutation]:
     """Each signer overwrites one cell, so these partitions grow with the processes and not the deletes."""
     gone = [
         old

@@ -13,7 +13,7 @@ from cassorm.protocol.client import WAVE_SIZE, Client
 from cassorm.protocol.indexes.departures import Watch, watch_entries, watch_types
 from cassorm.protocol.indexes.walk import Hit, IndexRange, Walk
 from cassorm.protocol.layout import Place
-from cassorm.protocol.reading.reader import Reader, TypeScan
+from cassorm.protocol.reader import Reader, TypeScan
 from cassorm.protocol.steps import Steps
 from cassorm.store.requests import Key, Row
 

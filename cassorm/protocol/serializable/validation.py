@@ -14,8 +14,9 @@ from cassorm.protocol.client import Client
 from cassorm.protocol.commits.transaction import Validate, reserve
 from cassorm.protocol.indexes.departures import read_traces, watch_keys
 from cassorm.protocol.indexes.walk import IndexRange, Walk
-from cassorm.protocol.reading.reader import Reader, TypeScan
-from cassorm.protocol.reading.recorded_searches import (
+from cassorm.protocol.reader import Reader, TypeScan
+from cassorm.protocol.recovery.settle import Contender
+from cassorm.protocol.serializable.searches import (
     RecordedScan,
     RecordedStretch,
     RecordedWalk,
@@ -23,7 +24,6 @@ from cassorm.protocol.reading.recorded_searches import (
     Search,
     changed,
 )
-from cassorm.protocol.recovery.settle import Contender
 from cassorm.protocol.steps import Steps, gather
 from cassorm.store.requests import Key, Row
 

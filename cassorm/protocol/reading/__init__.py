@@ -1,1 +1,0 @@
-"""What a transaction reads through, at each level of isolation."""
