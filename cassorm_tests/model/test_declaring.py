@@ -1,8 +1,10 @@
 """Declaring models. Annotations here are evaluated at once; the session tests' models postpone theirs."""
 
 import datetime as dt
+import gc
 import itertools
 import pickle
+import weakref
 from typing import ClassVar
 
 import attrs
@@ -188,6 +190,24 @@ def test_a_faulty_model_reports_all_its_faults(engine):
     ]:
         assert fault in str(caught.value)
     del caught  # its traceback would keep the class declared
+
+
+def test_a_model_with_a_value_object_keeps_no_other_class_declared():
+    @attrs.frozen
+    class Spot:
+        x: int
+
+    class Marker(Entity):
+        spot: Mapped[Spot]
+
+    class Discarded(Entity):
+        pass
+
+    Marker(spot=Spot(1))
+    discarded = weakref.ref(Discarded)
+    del Discarded
+    gc.collect()
+    assert discarded() is None
 
 
 def test_generated_models_round_trip(sessions):

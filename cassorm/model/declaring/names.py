@@ -6,6 +6,8 @@ import itertools
 import sys
 import typing
 import weakref
+from collections import ChainMap
+from collections.abc import Mapping
 from types import FrameType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -34,14 +36,14 @@ class Scope:
             self._locals = {name: value for name, value in frame.f_locals.items() if _may_be_type(value)}
         _classes[self.serial] = cls
 
-    def namespace(self, cls: type[Entity]) -> dict[str, Any]:
+    def namespace(self, cls: type[Entity]) -> Mapping[str, Any]:
         """Nearer names win. Any entity class may be named, as one imported only for type checking is."""
         everywhere = declared_classes()
         beside = [other for other in everywhere if other.__mapper__.scope._place == self._place]
         later = [other for other in reversed(beside) if other.__mapper__.scope.serial > self.serial]
         module = sys.modules.get(cls.__module__)
         mixins = [sys.modules.get(base.__module__) for base in cls.__mro__ if not hasattr(base, "__mapper__")]
-        return {
+        names = {
             "Mapped": Mapped,
             **{other.__name__: other for other in everywhere},
             **{
@@ -57,13 +59,17 @@ class Scope:
             **{name: value for name, value in vars(cls).items() if isinstance(value, type)},
             cls.__name__: cls,
         }
+        # A codec keeps the namespace, and must not thereby keep a discarded class declared.
+        declared = set(map(id, everywhere))
+        classes = {name: names.pop(name) for name, value in list(names.items()) if id(value) in declared}
+        return ChainMap(names, weakref.WeakValueDictionary(classes))
 
 
 def _may_be_type(value: object) -> bool:
     return isinstance(value, type | type(sys)) or type(value).__module__ in ("typing", "types")
 
 
-def evaluate(annotation: Any, namespace: dict[str, Any]) -> Any:
+def evaluate(annotation: Any, namespace: Mapping[str, Any]) -> Any:
     """The type that an annotation names, without SQLAlchemy's own `Mapped` around it."""
     holder = SimpleNamespace(__annotations__={"it": annotation})
     # With two namespaces, typing does not remember what a quoted name meant for another class.

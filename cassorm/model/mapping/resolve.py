@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Any, Union, get_args, get_origin
 
@@ -38,7 +38,7 @@ def resolve_attributes(mapper: Mapper, faults: list[str]) -> dict[str, Attribute
         faults.append(f"{mapper.name}: its `type_name` is {mapper.type_name!r}. Give some text.")
     if not isinstance(mapper.id_prefix, str):
         faults.append(f"{mapper.name}: its `id_prefix` is {mapper.id_prefix!r}. Give some text.")
-    namespaces: dict[Mapper, dict[str, Any]] = {}
+    namespaces: dict[Mapper, Mapping[str, Any]] = {}
     attributes: dict[str, Attribute] = {}
     taken = {("props", IDENTITY): "the id", ("props", STEPS_DONE): "the list of upgrade steps"}
     for field in sorted(attrs.fields(mapper.cls), key=lambda field: field.name != "id"):
@@ -72,7 +72,7 @@ def declarer_of(mapper: Mapper, name: str) -> Mapper:
     return next(each for each in [*reversed(mapper.ancestors), mapper] if name in attrs.fields_dict(each.cls))
 
 
-def _attribute(mapper: Mapper, field: attrs.Attribute[Any], namespace: dict[str, Any]) -> Attribute:
+def _attribute(mapper: Mapper, field: attrs.Attribute[Any], namespace: Mapping[str, Any]) -> Attribute:
     if field.type is None:
         raise TypeError(f"it has no annotation. Write `{field.name}: Mapped[...] = ...`.")
     annotation = evaluate(field.type, namespace)
