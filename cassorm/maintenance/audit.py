@@ -262,7 +262,7 @@ def _misfit(mapper: Mapper, row: Row) -> CorruptData | None:
         if not (row.version or "").isdecimal():
             raise CorruptData(f"Its version {row.version!r} is not a number. Correct the cell.")
         mapper.upgrader.stepped(row)
-        for attribute in (*mapper.properties, *mapper.relationships):
+        for attribute in mapper.cells:
             attribute.value_in(row)
     except CorruptData as error:
         return error

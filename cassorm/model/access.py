@@ -93,8 +93,8 @@ def assign(entity: Entity, state: State, attribute: Attribute, value: Any) -> No
     if isinstance(value, ClauseElement):
         raise InvalidValue(
             f"{attribute.label} was given a SQL expression. Assign the value, as in "
-            f"`entity.{attribute.name} += 1`, "
-            "which the commit guards against lost updates, or use update()."
+            f"`entity.{attribute.name} += 1`, which the commit guards against lost updates, "
+            "or use update()."
         )
     field, name = attribute.field, attribute.name
     if field.converter is not None:

@@ -191,9 +191,8 @@ def within_limit(row: Row, state: State) -> Row:
         if (size := sum(length for length, _ in cells)) > MAX_ENTITY_BYTES:
             raise LimitExceeded(
                 f"{state.mapper.name} {state.key!r} takes {size:,} bytes, most of them in "
-                f"{state.mapper.name}.{max(cells)[1]}, and the limit is 8 MiB. "
-                "Nothing was "
-                "stored. Split the value among several entities, or keep it outside the store."
+                f"{state.mapper.name}.{max(cells)[1]}, and the limit is 8 MiB. Nothing was stored. "
+                "Split the value among several entities, or keep it outside the store."
             )
     return row
 

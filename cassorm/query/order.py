@@ -8,11 +8,10 @@ from msgspec import Struct
 
 from cassorm.model.mapping.mapper import Mapper
 from cassorm.query.conditions import Among, Condition
-from cassorm.query.terms import KEY, Term, attribute_term, prefixes_of
+from cassorm.query.terms import KEY, Term, attribute_term
 from cassorm.store.requests import Row
 from cassorm.values import NULL_KEY
-
-_INVERT = bytes(range(255, -1, -1))
+from cassorm.values.ordering import INVERT
 
 
 class Sort(Struct):
@@ -24,7 +23,7 @@ class Sort(Struct):
         """Bytes, as many as the order key has, that ascend in this order."""
         if key == NULL_KEY:
             return b"\x00" if self.nulls_first else b"\xff"
-        return key.translate(_INVERT) if self.descending else key
+        return key.translate(INVERT) if self.descending else key
 
     def reversed(self) -> Sort:
         return Sort(self.term, not self.descending, not self.nulls_first)
@@ -54,7 +53,7 @@ def total_order(mapper: Mapper, sorts: Sequence[Sort], where: Condition) -> list
     settled = {
         part.term.column for part in where.parts() if isinstance(part, Among) and len(part.values) == 1
     }
-    last = attribute_term(mapper, mapper, "id") if len(prefixes_of(mapper)) == 1 else KEY
+    last = attribute_term(mapper, mapper, "id") if len(mapper.id_prefixes) == 1 else KEY
     kept: list[Sort] = []
     for sort in sorts:
         column = sort.term.column

@@ -17,7 +17,7 @@ from cassorm.protocol.layout import ConstraintLayout, IndexLayout
 from cassorm.query.conditions import FALSE, TRUE, Among, Condition, Either, Holds, Within, all_of
 from cassorm.query.order import Mark, Sort
 from cassorm.query.paths import ByClaim, ByIndex, ByKey, Path, Union
-from cassorm.query.terms import COLLECTIONS, Term, prefixes_of
+from cassorm.query.terms import COLLECTIONS, Term
 
 Built = Callable[[str], Container[bytes]]
 """The ids of the indexes and constraints that may be used for a stored type."""
@@ -101,7 +101,7 @@ def keys_named(mapper: Mapper, part: Condition) -> list[str] | None:
     if not isinstance(part, Among) or part.term.column not in ("", "id"):
         return None
     named = [value for value in part.values.values() if value is not None and _could_be_id(value)]
-    prefixes = prefixes_of(mapper) if part.term.column else [""]
+    prefixes = mapper.id_prefixes if part.term.column else [""]
     return list(dict.fromkeys([prefix + id for id in named for prefix in prefixes]))
 
 

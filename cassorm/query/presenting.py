@@ -60,7 +60,7 @@ def present_stretch(
 ) -> Steps[tuple[list[tuple[int, Row]], int]]:
     """As `Reader.stretch`. A row keeps its position when its type is renamed."""
     found: dict[str, tuple[int, Row]] = {}
-    for name in (*member.lineage.former_types, member.type_name):
+    for name in member.stored_as:
         stored, last = yield from reader.stretch(name, first, last, about)
         found |= {each[1].key: each for each in stored}
     present = member.upgrader.present

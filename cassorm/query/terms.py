@@ -48,15 +48,11 @@ class Link(Struct):
     def keys_for(self, value: Any, label: str) -> list[str]:
         """The stored keys that an entity, a `ref` or an id may stand for."""
         if isinstance(value, str):
-            return [prefix + value for prefix in prefixes_of(self.target)]
+            return [prefix + value for prefix in self.target.id_prefixes]
         cls = self.target.cls
         if isinstance(value, cls) or (isinstance(value, Ref) and are_kin(value.cls, cls)):
             return [key_of(value)]
         raise _mismatch(label, value, f"{with_article(cls)}, a ref() to one, or its id")
-
-
-def prefixes_of(mapper: Mapper) -> list[str]:
-    return list(dict.fromkeys([member.id_prefix for member in mapper.family.values()]))
 
 
 def are_kin(one: type, other: type) -> bool:

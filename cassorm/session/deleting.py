@@ -222,9 +222,8 @@ def check_references(work: UnitOfWork) -> Steps[None]:
         for row in (yield from referrers(work, backref.source, backref.inverse, keys, 1)):
             raise IntegrityError(
                 f"{backref.mapper.name} {backref.relationship.value_in(row)!r} cannot be deleted, since "
-                f"{backref.relationship.label} of {row.key!r} requires it. Nothing was stored. Change "
-                "or delete "
-                f'that entity too, or give {backref.label} cascade="all".'
+                f"{backref.relationship.label} of {row.key!r} requires it. Nothing was stored. "
+                f'Change or delete that entity too, or give {backref.label} cascade="all".'
             )
     work.still_needed.clear()
 

@@ -97,8 +97,8 @@ def _check_size(work: UnitOfWork) -> None:
     if len(work.changed) > MAX_COMMIT_ENTITIES:
         raise LimitExceeded(
             f"This commit has {len(work.changed):,} entities, and the limit is "
-            f"{MAX_COMMIT_ENTITIES:,}. Nothing was "
-            "stored. Use bulk_load() for new entities, or paginate() and commit each page."
+            f"{MAX_COMMIT_ENTITIES:,}. Nothing was stored. "
+            "Use bulk_load() for new entities, or paginate() and commit each page."
         )
 
 

@@ -33,7 +33,6 @@ from cassorm.transfer.records import (
     MAPS,
     STORED,
     declared_cells,
-    prefixes_of,
 )
 from cassorm.values import Unfit
 from cassorm.values.codec import to_json
@@ -76,7 +75,7 @@ class Builder:
     def __init__(self, mapper: Mapper) -> None:
         self._mapper = mapper
         self._cells = declared_cells(mapper)
-        self._prefixes = {link.name: tuple(prefixes_of(link.target)) for link in mapper.relationships}
+        self._prefixes = {link.name: tuple(link.target.id_prefixes) for link in mapper.relationships}
         self._lacking_default = [each.name for each in mapper.properties if _lacks_default(each)]
         self.required = [name for name, each in mapper.attributes.items() if _is_required(each)]
 

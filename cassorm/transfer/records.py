@@ -63,10 +63,6 @@ def declared_cells(mapper: Mapper) -> dict[tuple[str, str], Property | Relations
     return {(each.map, each.key): each for each in attributes}
 
 
-def prefixes_of(target: Mapper) -> set[str]:
-    return {each.id_prefix for each in target.family.values()} or {target.id_prefix}
-
-
 def id_for(prefix: str | None, key: str) -> str | dict[str, str]:
     fits = prefix is not None and key.startswith(prefix) and key != prefix
     return key.removeprefix(prefix or "") if fits else {KEY: key}
@@ -75,8 +71,8 @@ def id_for(prefix: str | None, key: str) -> str | dict[str, str]:
 def _references(link: Relationship, keys: Any) -> Any:
     if not keys:
         return keys
-    prefixes = prefixes_of(link.target)
-    prefix = prefixes.pop() if len(prefixes) == 1 else None
+    prefixes = link.target.id_prefixes
+    prefix = prefixes[0] if len(prefixes) == 1 else None
     if link.shape == "one":
         return id_for(prefix, keys)
     if link.shape == "many":

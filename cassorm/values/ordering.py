@@ -29,7 +29,7 @@ _NAIVE_DATETIME, _AWARE_DATETIME, _TIMEDELTA = b"\x43", b"\x44", b"\x45"
 _SEQUENCE, _SET, _DICT, _OBJECT = b"\x50", b"\x51", b"\x52", b"\x53"
 NULL_KEY = b"\xfe"
 
-_INVERT = bytes(range(255, -1, -1))
+INVERT = bytes(range(255, -1, -1))
 _SHORT_EXPONENT = 126
 _INT_HEADS = [_POSITIVE + bytes([127 + digits]) for digits in range(20)]
 _DAY = 86_400_000_000
@@ -71,7 +71,7 @@ def _int(value: int) -> bytes:
         return _decimal(Decimal(value))
     digits = b"%d" % abs(value)
     key = _INT_HEADS[len(digits)] + digits.rstrip(b"0") + b"\x00"
-    return key if value > 0 else _NEGATIVE + key[1:].translate(_INVERT)
+    return key if value > 0 else _NEGATIVE + key[1:].translate(INVERT)
 
 
 def _decimal(value: Decimal) -> bytes:
@@ -87,7 +87,7 @@ def _decimal(value: Decimal) -> bytes:
         head = (b"\xff" if exponent > 0 else b"\x00") + (2**63 + exponent).to_bytes(8)
     digits = DECIMAL_CONTEXT.to_sci_string(value).partition("E")[0].replace(".", "").strip("-0")
     body = head + digits.encode() + b"\x00"
-    return _NEGATIVE + body.translate(_INVERT) if value.is_signed() else _POSITIVE + body
+    return _NEGATIVE + body.translate(INVERT) if value.is_signed() else _POSITIVE + body
 
 
 def _micros(span: timedelta) -> int:

@@ -230,8 +230,7 @@ class Targets:
         if held(self.entity, self.relationship.name) is not collection:
             raise InvalidRequestError(
                 f"This collection is no longer {self.relationship.label}, which was since reloaded, "
-                "rolled back "
-                "or replaced. Read the attribute again."
+                "rolled back or replaced. Read the attribute again."
             )
         return _admit(self.entity.__dict__[STATE], self.relationship, targets)
 

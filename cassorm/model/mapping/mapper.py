@@ -63,7 +63,7 @@ class Mapper:
         self.configured = False
         self.cache: dict[Any, Any] = {}
         for ancestor in self.ancestors:
-            ancestor._forget("family", "forms", "_prefixes")
+            ancestor._forget("family", "forms", "id_prefixes")
 
     def __repr__(self) -> str:
         return f"<Mapper of {self.name}>"
@@ -86,18 +86,19 @@ class Mapper:
         return {mapper.type_name: mapper for mapper in self.descendants() if not mapper.abstract}
 
     @cached_property
-    def _prefixes(self) -> list[str]:
+    def id_prefixes(self) -> list[str]:
+        """Those of its family, the longest first."""
         prefixes = dict.fromkeys(mapper.id_prefix for mapper in self.family.values()) or [self.id_prefix]
         return sorted(prefixes, key=len, reverse=True)
 
     def keys_for(self, id: object) -> list[str]:
         """The stored keys that an entity of the family with this id may have."""
-        return [checked_key(self.name, prefix, id) for prefix in self._prefixes]
+        return [checked_key(self.name, prefix, id) for prefix in self.id_prefixes]
 
     def keys_to_look_up(self, id: object) -> list[str]:
         """As `keys_for`, but None, or text that no entity can have as its id, has no keys."""
         keys = []
-        for prefix in self._prefixes if id is not None else ():
+        for prefix in self.id_prefixes if id is not None else ():
             try:
                 keys.append(checked_key(self.name, prefix, id))
             except (InvalidValue, LimitExceeded):
@@ -107,14 +108,14 @@ class Mapper:
 
     def plain_keys(self, ids: Sequence[Any]) -> list[str] | None:
         """One key for each id, if a glance shows that this is all there is to it."""
-        prefix, *others = self._prefixes
+        prefix, *others = self.id_prefixes
         if others or set(map(type, ids)) != {str} or not all(ids):
             return None
         keys = [prefix + id for id in ids] if prefix else list(ids)
         return keys if all(map(str.isascii, keys)) and max(map(len, keys)) <= MAX_ID_BYTES else None
 
     def id_in(self, key: str) -> str:
-        return key.removeprefix(next((prefix for prefix in self._prefixes if key.startswith(prefix)), ""))
+        return key.removeprefix(next((prefix for prefix in self.id_prefixes if key.startswith(prefix)), ""))
 
     @cached_property
     def ttl(self) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec import structs
 
@@ -13,7 +13,7 @@ from cassorm.protocol.deadlines import deadline_of, has_run_out, with_deadline
 from cassorm.protocol.indexes.entries import EntryChanges
 from cassorm.protocol.layout import Layout
 from cassorm.protocol.upgrades import as_draft, as_stored
-from cassorm.store.requests import Key, Row
+from cassorm.store.requests import Key, Mutation, Row
 
 _NO_LAYOUT = Layout("")
 
@@ -167,6 +167,10 @@ def claims_for(changes: Iterable[EntityChange]) -> list[ClaimChange]:
                     )
                 claim.taker, claim.deadline = change.key, deadline_of(change.draft)
     return [claim.assume_free() for claim in claims.values()]
+
+
+def truths_of(changes: Sequence[Change]) -> list[Mutation]:
+    return [truth for change in changes for truth in change.entries.truths(change.built)]
 
 
 def value_taken(name: str, holder: str | None) -> NotUnique:

@@ -13,7 +13,7 @@ from cassorm.exc import CassormError
 from cassorm.protocol.cells import decider_of
 from cassorm.protocol.client import Client
 from cassorm.protocol.commits.changes import Change, EntityChange
-from cassorm.protocol.commits.one_row import resolving, unknown
+from cassorm.protocol.commits.doubt import resolving, unknown
 from cassorm.protocol.commits.transaction import Attempt
 from cassorm.protocol.deadlines import deadline_of
 from cassorm.protocol.indexes.departures import row_traces

@@ -2,47 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from msgspec import structs
 
 from cassorm.exc import CassormError, CommitUnknown
 from cassorm.protocol.cells import Meta, base_of
 from cassorm.protocol.client import Client
-from cassorm.protocol.commits.changes import Change
+from cassorm.protocol.commits.changes import Change, truths_of
+from cassorm.protocol.commits.doubt import resolving, unknown
 from cassorm.protocol.commits.late_inserts import vouch_for_insert
 from cassorm.protocol.deadlines import deadline_of, ttl_until
 from cassorm.protocol.indexes.departures import row_traces
 from cassorm.protocol.recovery.settle import Contender, read_rows
 from cassorm.protocol.steps import Steps
 from cassorm.store.requests import FIRST_WRITE, Mutation, NoReply, PutRow, Row, SwapRow, Write
-
-
-def unknown(subject: str, cause: object, resolver: Callable[[], Steps[bool]] | None) -> CommitUnknown:
-    reason = str(cause).split(". Nothing was stored")[0].rstrip(".")
-    remedy = "Call resolve() on this error" if resolver else "Read the entity"
-    return CommitUnknown(
-        f"The commit of {subject} may or may not be stored. {reason}. {remedy} before you run it again.",
-        resolver,
-    )
-
-
-def resolving(steps: Callable[[], Steps[bool]], subject: str) -> Callable[[], Steps[bool]]:
-    """A resolver that never raises an error which says that nothing was stored."""
-
-    def resolve() -> Steps[bool]:
-        try:
-            return (yield from steps())
-        except CommitUnknown:
-            raise
-        except CassormError as error:
-            raise unknown(subject, error, resolve) from error
-
-    return resolve
-
-
-def truths_of(changes: Sequence[Change]) -> list[Mutation]:
-    return [truth for change in changes for truth in change.entries.truths(change.built)]
 
 
 def insert_fresh(client: Client, changes: Sequence[Change]) -> Steps[None]:

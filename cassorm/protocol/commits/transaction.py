@@ -8,8 +8,8 @@ from typing import Any
 from cassorm.exc import CassormError, Conflict, Unavailable
 from cassorm.protocol.cells import Decider, Intent, base_of, pack_row
 from cassorm.protocol.client import WAVE_SIZE, Client
-from cassorm.protocol.commits.changes import Change, ClaimChange, rebase_all
-from cassorm.protocol.commits.one_row import resolving, truths_of, unknown
+from cassorm.protocol.commits.changes import Change, ClaimChange, rebase_all, truths_of
+from cassorm.protocol.commits.doubt import resolving, unknown
 from cassorm.protocol.deadlines import deadline_of, living
 from cassorm.protocol.indexes.departures import row_traces
 from cassorm.protocol.layout import Layout
