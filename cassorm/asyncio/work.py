@@ -25,6 +25,7 @@ _lent: ContextVar[AwaitedWork | None] = ContextVar("lent", default=None)  # set 
 
 
 class AwaitedWork(UnitOfWork):
+    is_awaited = True
     runner: Runner
     _task: Task[Any] | None = None  # the one that is in the middle of an operation
 
@@ -44,7 +45,10 @@ class AwaitedWork(UnitOfWork):
 
         def call() -> T:
             _lent.set(self)
-            return function()
+            try:
+                return function()
+            except StopIteration as error:  # a future cannot hold it, and would never be done
+                raise RuntimeError("The function of run_sync() raised StopIteration.") from error
 
         self._task, self.run = current_task(), self.run_unawaited
         thread = asyncio.get_running_loop().run_in_executor(None, copy_context().run, call)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Container, Iterable
 from operator import attrgetter, itemgetter
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,7 @@ from cassorm.protocol.deadlines import deadline_of, with_deadline
 from cassorm.store.requests import Row
 from cassorm.values import Unfit, codec_for
 from cassorm.values.references import encode_many, encode_named
+from cassorm.values.remnants import remnants
 
 if TYPE_CHECKING:
     from cassorm.model.entity import Entity
@@ -114,7 +116,11 @@ def _means(attribute: Property | Relationship, row: Row, text: str | None) -> bo
     try:
         value = attribute.value_in(row)
         if isinstance(attribute, Property):
-            return text == (None if value is None else attribute.codec.encode(value))
+            if value is None:
+                return text is None
+            # A copy or pickle has lost the fields of a subclass that is not imported. It is no change.
+            alike = [value, copy.deepcopy(value)] if remnants else [value]
+            return text in map(attribute.codec.encode, alike)
     except ValueError:
         return False
     return text == _keys_text(attribute, value)

@@ -247,14 +247,16 @@ class Entity(_Declarative, abstract=True):
                     holder[name] = (
                         list(value.targets()) if isinstance(value, list) else dict(dict.items(value))
                     )
+        kept["stamp"] = state.mapper.upgrader.stamp
         return values | {STATE: (kept, unloaded)}
 
     def __setstate__(self, values: dict[str, Any]) -> None:
         mapper, (kept, unloaded) = mapper_of(type(self)), values[STATE]
         self.__dict__.update(values)
         state = attach_state(self, mapper, mapper.id_prefix + values["id"], None)
-        for name, value in kept.items():
-            setattr(state, name, value)
+        for name in kept.keys() & _COPIED_STATE:
+            setattr(state, name, kept[name])
+        mapper.upgrader.take_over(state, kept.get("stamp", {}))
         state.dropped = [(cast(Relationship, mapper.attributes[name]), key) for name, key in kept["dropped"]]
         for link in mapper.links:
             if link.name in values or link.name in unloaded:

@@ -186,11 +186,7 @@ class BulkLoad:
         # One record serves the whole group, so each entity costs one conditional write for each key it takes.
         yield from commit(client, [each for each in changes if each.layout.constraints or not each.fresh])
         if plain:
-            self._holds_nothing = True
-            try:
-                yield from insert_fresh(client, plain)
-            finally:
-                self._holds_nothing = False
+            yield from self._insert(plain)
             yield ()  # back to the thread that owns the entities
         for entity, change in items:
             if entity is None:
@@ -200,6 +196,17 @@ class BulkLoad:
             state.trusted, state.touched, state.dropped = change.trusted, None, None
             resync.depart(entity)
         self.stored += len(items)
+
+    def _insert(self, changes: list[EntityChange]) -> Steps[None]:
+        """The rest of their group is stored by now, so only these may be tried again."""
+        self._holds_nothing = True
+        try:
+            while True:
+                with contextlib.suppress(Conflict):  # a reshard has begun
+                    return (yield from insert_fresh(self._client, changes))
+                yield from admit(self._client, changes)
+        finally:
+            self._holds_nothing = False
 
     def _meet_duplicates(self, items: list[_Item]) -> Steps[list[_Item]]:
         """Read ahead, since finding many duplicates by being refused would be slow."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from msgspec import structs
 from sqlalchemy.exc import InvalidRequestError
 
 from cassorm.model import reloading
@@ -14,6 +15,7 @@ from cassorm.model.links import contents, resync
 from cassorm.model.mapping.mapper import Mapper
 from cassorm.model.state import STATE, State, attach_state, state_of
 from cassorm.protocol.cells import edition_of
+from cassorm.protocol.upgrades import Upgraded
 from cassorm.session import events
 from cassorm.session.lazy import per_transaction
 from cassorm.session.tracking import Before, ChangeTracker
@@ -98,7 +100,7 @@ class IdentityMap(ChangeTracker):
 
     def _renewed(self, entity: Entity, state: State, row: Row, overwrite: bool) -> Entity | None:
         """Bring an entity up to a row just read, unless it has changes. None if another class has its id."""
-        if row is state.draft and row is not state.row:
+        if row is not state.row and (row is state.draft or row is self.pending_rows.rows.get(state.key)):
             return entity
         if not overwrite and self.has_changes(entity, state):
             return entity
@@ -110,6 +112,8 @@ class IdentityMap(ChangeTracker):
             reloading.reset(entity, state, row)
         else:
             resync.unload_all(entity, state)
+            if type(row) is Upgraded:  # a field's factory gives another default at each read
+                row = structs.replace(row, props=state.row.props)
         state.row = state.draft = row
         state.epoch, state.trusted, state.unloadable = self.epoch, True, frozenset()
         self._file(entity, state)

@@ -109,7 +109,7 @@ _UNLOADED = _Unloaded()
 
 def _load(work: UnitOfWork, entities: list[Entity], link: Link, budget: int | None) -> Steps[None]:
     # What is loaded shows changes that a rollback takes back, and only a blocking one expires everything.
-    if len(work.undo) > 1 or (work.run is None and work.undo[0]):
+    if len(work.undo) > 1 or (work.is_awaited and work.undo[0]):
         for entity in entities:
             work.note(entity)
     if isinstance(link, Backref):

@@ -138,10 +138,10 @@ def _prepare(
     if params and not isinstance(params, Mapping):
         raise exc.ArgumentError("A select takes one dict of parameters. Run it once for each, or use in_().")
     selection = Selection(statement, params or {})
+    refresh = bool(options.get("populate_existing"))
     if options.get("autoflush", work.autoflushes):
-        # Changes that were left for later must not turn up while a stream is read.
-        yield from work.autoflush(selection.reading if hold else None)
+        # Changes that were left for later must not turn up while a stream is read, nor be overwritten.
+        yield from work.autoflush(selection.reading if hold and not refresh else None)
     projection = Projection(work, selection.mapper, selection.outputs, selection.options)
-    projection.hold, projection.guard = hold, selection.for_update
-    projection.refresh = bool(options.get("populate_existing"))
+    projection.hold, projection.guard, projection.refresh = hold, selection.for_update, refresh
     return selection, projection

@@ -32,6 +32,8 @@ from cassorm.store.requests import Row
 class UnitOfWork(IdentityMap):
     """`run` drives steps while the caller blocks. Without it, as under asyncio, nothing loads lazily."""
 
+    is_awaited = False
+
     absent: list[str] = per_transaction(list)  # keys that a guarded get did not find
     foreign: set[str] = per_transaction(set)  # keys whose rows were not of a class that was asked for
     # By relationship and child.

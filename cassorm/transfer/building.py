@@ -23,6 +23,7 @@ from cassorm.model.mapping.mapper import Mapper
 from cassorm.model.state import Ref, attach_state, state_of
 from cassorm.model.ttl import deadline_at
 from cassorm.model.upgrades.old_row import STEPS_DONE
+from cassorm.model.upgrades.upgrader import listing_of
 from cassorm.store.requests import Row
 from cassorm.transfer.faults import Mistake
 from cassorm.transfer.records import (
@@ -31,6 +32,7 @@ from cassorm.transfer.records import (
     DEADLINE,
     KEY,
     MAPS,
+    NONES,
     STORED,
     declared_cells,
 )
@@ -57,6 +59,7 @@ class Marks(msgspec.Struct, forbid_unknown_fields=True):
     app_version: str | None = msgspec.field(default=None, name=APP_VERSION)
     converted: bool = msgspec.field(default=False, name=CONVERTED)
     stored: Cells = msgspec.field(default_factory=dict, name=STORED)
+    nones: frozenset[str] = msgspec.field(default=frozenset(), name=NONES)
     deadline: Annotated[datetime, msgspec.Meta(tz=True)] | msgspec.UnsetType | None = msgspec.field(
         default=msgspec.UNSET, name=DEADLINE
     )
@@ -110,6 +113,8 @@ class Builder:
         except SQLAlchemyError as error:
             raise Mistake(_reason(error)) from None
         row.appversion = marks.app_version
+        if marks.nones:
+            row.storeversion = listing_of(marks.nones)
         return row, spend_id(entity.id)
 
     def _check_release(self, marks: Marks) -> None:

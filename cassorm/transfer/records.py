@@ -9,6 +9,7 @@ from cassorm.model.entity import Entity
 from cassorm.model.mapping.mapper import Mapper
 from cassorm.model.mapping.resolve import IDENTITY
 from cassorm.model.ttl import moment_of
+from cassorm.model.upgrades.upgrader import nones_in
 from cassorm.protocol.deadlines import deadline_of
 from cassorm.store.requests import Row
 
@@ -20,6 +21,8 @@ STORED = "$stored"
 """The cells that the fields would not give back: undeclared ones, and those spelt by another writer."""
 DEADLINE = "$deadline"
 """When the entity's ttl ends; null is never. Without it, the class's ttl counts from the import."""
+NONES = "$nones"
+"""Fields that the model does not declare, and that are None rather than newer than the row."""
 KEY = "$key"
 """A reference by stored key, where an id would not tell the prefix."""
 
@@ -51,6 +54,8 @@ class Recorder:
                     stored.setdefault(name, {})[key] = text
         if stored:
             record[STORED] = {name: dict(sorted(stored[name].items())) for name in sorted(stored)}
+        if nones := [key for key in nones_in(row.storeversion) or () if ("props", key) not in self._declared]:
+            record[NONES] = sorted(nones)
         if row.appversion is not None:
             record[APP_VERSION] = row.appversion
         if (moment := moment_of(deadline_of(row))) or mapper.ttl:

@@ -67,3 +67,18 @@ async def test_neighbouring_mistakes_have_remedies(async_engine, sessions):
             getattr(owner, name)
     with pytest.raises(ArgumentError, match="async def"):
         await sessions.run(lambda session: None)
+
+
+async def test_a_rollback_takes_back_what_it_loaded(sessions, ann):
+    async with sessions() as session:
+        (await session.get(Sailor, "ann")).crew = None
+        crew = await session.get(Crew, "red")
+        assert await session.run_sync(lambda _: list(crew.sailors)) == []
+        await session.rollback()
+        assert [sailor.id for sailor in await crew.awaitable_attrs.sailors] == ["ann"]
+
+
+async def test_a_function_that_raises_stop_iteration_ends(sessions):
+    async with sessions() as session:
+        with pytest.raises(RuntimeError, match="StopIteration"):
+            await session.run_sync(lambda _: next(iter(())))

@@ -3,12 +3,15 @@
 import asyncio
 import threading
 
+import attrs
 import pytest
 from sqlalchemy import func, select
 
-from cassorm import Entity, Mapped, Session, bulk_load, create_all, exc, field
+from cassorm import Entity, Mapped, Session, bulk_load, create_all, exc, field, inspect
 from cassorm import asyncio as awaited
 from cassorm.engine.dialect import database_of
+from cassorm.protocol.catalog.structures import Structure
+from cassorm.session import bulk
 from cassorm.session.bulk import _GROUP_ENTITIES as GROUP
 from cassorm.store.cassandra import CassandraStore
 from cassorm.store.requests import PutRow, Write
@@ -118,3 +121,19 @@ def test_texts_at_the_edge_of_the_quick_encoding(engine):
             assert [each.title for each in session.scalars(select(Chart).where(Chart.title == title))] == [
                 title
             ] * 3
+
+
+@pytest.mark.parametrize("on_duplicate", ["error", "skip", "replace"])
+def test_a_reshard_between_the_steps_of_a_group_stores_each_entity_once(engine, monkeypatch, on_duplicate):
+    create_all(engine, [Buoy])
+    insert_fresh, (index,) = bulk.insert_fresh, Buoy.__mapper__.layout.indexes
+
+    def once_a_reshard_has_begun(client, changes):
+        old, resharded = client.catalog.types["Buoy"], attrs.evolve(index, id=index.id[::-1], shards=2)
+        yield from client.catalog.replace("Buoy", old, old | {resharded.id: Structure.of(resharded, False)})
+        yield from insert_fresh(client, changes)
+
+    monkeypatch.setattr(bulk, "insert_fresh", once_a_reshard_has_begun)
+    buoys = [Buoy(id="chosen", depth=0), Buoy(depth=1), Buoy(depth=2)]
+    assert bulk_load(engine, buoys, on_duplicate) == 3 == indexed(engine)
+    assert [inspect(buoy).version for buoy in buoys] == ["0"] * 3

@@ -19,6 +19,7 @@ from cassorm import (
     ref,
     relationship,
     sessionmaker,
+    set_ttl,
 )
 from cassorm.session import identity
 from cassorm.values.references import encode_many, encode_named
@@ -210,3 +211,38 @@ def test_changing_a_value_object_keeps_what_its_unimported_subclass_had(sessions
         session.get(Sailor, "bo").home.city = "Oslo"
         session.commit()
     assert row_of(engine, "bo").props["home"] == home % "Oslo"
+
+
+@pytest.mark.parametrize("how", ["merge", "merge changed", "pickle", "merge pickled"])
+def test_a_detached_entity_keeps_what_an_unimported_subclass_had(sessions, engine, how):
+    store(sessions, Sailor(id="ann"))
+    row, home = row_of(engine, "ann"), '{"city":"%s","lines":[],"pier":[4],"_type":"Harbour"}'
+    put_rows(engine, [structs.replace(row, key="bo", props={**row.props, "home": home % "Lund"})])
+    with sessions() as session:
+        sailor = session.get(Sailor, "bo")
+    city = sailor.home.city = "Oslo" if "changed" in how else "Lund"
+    if "pickle" in how:
+        sailor = pickle.loads(pickle.dumps(sailor))
+    with sessions() as session:
+        session.merge(sailor) if "merge" in how else session.add(sailor)
+        session.commit()
+    assert row_of(engine, "bo").props["home"] == home % city
+
+
+def test_populate_existing_takes_in_a_change_in_place_first(sessions, engine):
+    store(sessions, Sailor(id="ann"))
+    with sessions() as session:
+        session.get(Sailor, "ann").tags.append("kept")
+        session.scalars(select(Sailor).execution_options(populate_existing=True)).all()
+        session.commit()
+    assert row_of(engine, "ann").props["tags"] == '["kept"]'
+
+
+def test_populate_existing_takes_no_draft_for_a_stored_row(sessions, engine):
+    with sessions() as session:
+        session.add(sailor := Sailor(id="ann"))
+        session.flush()
+        set_ttl(sailor, 60)
+        session.scalars(select(Sailor).execution_options(populate_existing=True, autoflush=False)).all()
+        session.commit()
+    assert row_of(engine, "ann") is not None

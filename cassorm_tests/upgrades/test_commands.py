@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 import cassorm
-from cassorm import Session, bulk_load, check, repair
+from cassorm import Session, bulk_load, check, field, repair
 from cassorm.cli import main
 from cassorm.store.requests import DeleteEntry
 from cassorm.transfer.exporting import export_lines
@@ -16,6 +16,8 @@ from cassorm.transfer.importing import import_file
 from cassorm_tests.maintenance.raw import contents, now, store_of
 from cassorm_tests.store.asking import write
 from cassorm_tests.upgrades import first, second, third
+from cassorm_tests.upgrades.test_steps import get
+from cassorm_tests.upgrades.test_steps import release as counter
 
 pytestmark = pytest.mark.usefixtures("brief_lease")
 
@@ -93,3 +95,11 @@ def test_migrate_and_show(engine):
     assert "upgrade 3: run restock: done" in run("show")
     assert "props.price: '150'" in run("show", "a")
     assert run("migrate") == "Nothing to do.\n"
+
+
+def test_older_models_export_and_import_a_none_that_they_do_not_know(engine):
+    old, new = counter(n=int), counter(n=int, note=(str | None, field(default="new")))
+    bulk_load(engine, [new(id="a", n=1, note=None), old(id="b", n=2)])
+    export_lines(engine, [old.__mapper__], output := io.BytesIO())
+    import_file(engine, [old.__mapper__], io.BytesIO(output.getvalue()), on_duplicate="replace")
+    assert [get(engine, new, id).note for id in "ab"] == [None, "new"]

@@ -1,6 +1,7 @@
 """Each step runs once on each row, and a row that it does not fit is left alone."""
 
 import copy
+import pickle
 import re
 import uuid
 
@@ -368,3 +369,45 @@ def test_a_former_type_name_is_not_free():
 
     with pytest.raises(ModelError, match="'Gadget' is also that of"):
         create_all(cassorm.create_engine("cassandra+embedded://"), [Tool, Gadget])
+
+
+def pickled_across(monkeypatch, entity, later):
+    """Pickle an entity under its own release, and load it under a later one."""
+    for cls in type(entity), later:
+        cls.__module__ = __name__
+    monkeypatch.setitem(globals(), "Counter", type(entity))
+    data = pickle.dumps(entity)
+    monkeypatch.setitem(globals(), "Counter", later)
+    return pickle.loads(data)
+
+
+def test_a_pickle_from_before_a_step_is_refused(engine, old, monkeypatch):
+    new = release({2: DOUBLE}, n=int, label=str)
+    for entity in get(engine, old), old(n=1, label="unstored"):
+        with pytest.raises(pickle.UnpicklingError, match='before the step "2: convert n"'):
+            pickled_across(monkeypatch, entity, new)
+    assert pickled_across(monkeypatch, get(engine, new), new).n == 10
+
+
+@pytest.mark.parametrize("changed", [False, True])
+def test_a_pickle_from_before_a_field_takes_its_default(engine, old, monkeypatch, changed):
+    new = release(n=int, label=str, note=(str | None, field(default="new")))
+    with Session(engine) as session:
+        entity = session.get(old, "a")
+        entity.label = "z" if changed else "x"
+        session.flush()
+    with Session(engine) as session, session.begin():
+        session.add(entity := pickled_across(monkeypatch, entity, new))
+        assert (entity.note, bool(session.dirty)) == ("new", changed)
+        entity.n = 6
+    assert get(engine, new).note == "new"
+
+
+def test_the_default_that_is_stored_is_the_one_that_was_shown(engine, old):
+    new = release(n=int, label=str, token=(uuid.UUID | None, field(factory=uuid.uuid4)))
+    with Session(engine) as session:
+        entity = session.get(new, "a")
+        session.commit()
+        session.get(new, "a").n = 6
+        session.commit()
+    assert get(engine, new).token == entity.token

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from functools import lru_cache
+from pickle import UnpicklingError
 from typing import TYPE_CHECKING
 
-from msgspec import DecodeError, json
+from msgspec import DecodeError, json, structs
 
 from cassorm.exc import CorruptData, InvalidValue
 from cassorm.limits import MAX_ENTITY_BYTES
@@ -24,6 +25,7 @@ from cassorm.values import Unfit
 
 if TYPE_CHECKING:
     from cassorm.model.mapping.mapper import Mapper
+    from cassorm.model.state import State
 
 _ANY_FIELD = "*"
 _decode_mark = json.Decoder(tuple[str, dict[str, int]]).decode
@@ -40,11 +42,11 @@ def nones_in(storeversion: str | None) -> frozenset[str] | None:
 
 
 @lru_cache(1024)
-def _listing(nones: frozenset[str]) -> str:
+def listing_of(nones: frozenset[str]) -> str:
     return "1" + json.encode(sorted(nones)).decode()
 
 
-_NO_NONES = _listing(frozenset())
+_NO_NONES = listing_of(frozenset())
 
 
 class Upgrader:
@@ -99,7 +101,7 @@ class Upgrader:
                 f"{mapper.name}.{max(sizes, key=sizes.__getitem__)} of the entity {row.key!r} cannot be "
                 "upgraded: the steps take the row past 8 MiB. It is left as it is. Make the steps fit it."
             )
-        storeversion = row.storeversion if nones is None else _listing(frozenset(old._nones))
+        storeversion = row.storeversion if nones is None else listing_of(frozenset(old._nones))
         row = upgraded(row, type=mapper.type_name, storeversion=storeversion, **old._cells)
         # Some values are decoded only when used, and by then the row might have been stored as upgraded.
         for attribute in mapper.cells:
@@ -131,6 +133,19 @@ class Upgrader:
                 )
         return []
 
+    def take_over(self, state: State, stamp: dict[str, str]) -> None:
+        """An entity comes from a pickle, which another release may have made. Steps run only on rows."""
+        if steps := self.pending(Row(state.key, props=stamp)):
+            raise UnpicklingError(
+                f'{self._mapper.name} {state.key!r} was pickled before the step "{steps[0]}", so its values '
+                "are in an older form. Read it from the store."
+            )
+        row = state.row
+        if row and state.draft and (newer := self._with_defaults(row, self.defaulted)) is not row:
+            defaults = {key: text for key, text in newer.props.items() if key not in row.props}
+            draft = structs.replace(state.draft, props=defaults | state.draft.props)
+            state.row, state.draft = newer, newer if state.draft is row else draft
+
     def settled(self, row: Row, attributes: Collection[Property]) -> Row:
         """A stored row after its steps, in which these fields no longer depend on their defaults."""
         row = self._with_defaults(self.stepped(row), attributes)
@@ -138,7 +153,7 @@ class Upgrader:
         absent = {each.key for each in attributes}.difference(row.props)
         if nones is None or absent <= nones:
             return row
-        return upgraded(row, storeversion=_listing(nones | absent))
+        return upgraded(row, storeversion=listing_of(nones | absent))
 
     def _with_defaults(self, row: Row, attributes: Iterable[Property]) -> Row:
         nones, texts = nones_in(row.storeversion), {}
@@ -156,10 +171,10 @@ class Upgrader:
 
     def storeversion(self, draft: Row) -> str:
         """That of a draft about to be stored. Where a row does not list its Nones, nobody can begin to."""
-        if draft.version is None:
-            return _listing(self._optional.difference(draft.props)) if self._optional else _NO_NONES
+        if draft.version is None and draft.storeversion is None:
+            return listing_of(self._optional.difference(draft.props)) if self._optional else _NO_NONES
         nones = nones_in(draft.storeversion)
-        return "1" if nones is None else _listing((nones | self._optional).difference(draft.props))
+        return "1" if nones is None else listing_of((nones | self._optional).difference(draft.props))
 
 
 def _has_default(attribute: Property) -> bool:
