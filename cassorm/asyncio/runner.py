@@ -9,6 +9,7 @@ from asyncio import AbstractEventLoop, Future
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from cassorm.engine.background import share_of
 from cassorm.engine.database import Database
 from cassorm.exc import CommitUnknown
 from cassorm.protocol.client import WAVE_SIZE
@@ -91,10 +92,8 @@ class Runner:
         for read, future in reads.waiting:
             if future.cancelled():
                 continue
-            if type(rows) is dict:
-                future.set_result([{key: rows[key] for key in read.keys if key in rows}])
-            elif isinstance(rows, NoReply):
-                future.set_result([rows])
+            if isinstance(rows, dict | NoReply):
+                future.set_result([share_of(read, rows)])
             else:  # the fault may lie with one task's row, and each task needs an error of its own
                 self._submit(future.get_loop(), (read,), _settle, future)
 

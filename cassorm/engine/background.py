@@ -9,7 +9,7 @@ from typing import Any
 
 from cassorm.protocol.client import WAVE_SIZE
 from cassorm.protocol.steps import Pause, Steps, gather
-from cassorm.store.requests import Mutation, Request, Store, Write
+from cassorm.store.requests import ReadRows, Request, Store, Write
 
 _log = logging.getLogger("cassorm")
 
@@ -87,22 +87,30 @@ class Background:
             pass
 
     def _execute(self, wave: Sequence[Request]) -> list[Any]:
+        """All the writes of the wave go as a few requests, and so do all its reads of rows."""
         merged: list[Request] = []
+        shared: dict[type, tuple[int, list[Any]]] = {}  # the request of each kind that still has room
         positions = []
-        shared: list[Mutation] | None = None
-        shared_at = 0
         for request in wave:
-            if not isinstance(request, Write):
+            if not isinstance(request, Write | ReadRows):
                 positions.append(len(merged))
                 merged.append(request)
                 continue
-            if shared is None or len(shared) >= WAVE_SIZE:
-                shared, shared_at = [], len(merged)
-                merged.append(Write(shared))
-            shared += request.mutations
-            positions.append(shared_at)
+            position, items = shared.get(type(request), (0, []))
+            if not 0 < len(items) < WAVE_SIZE:
+                position, items = shared[type(request)] = len(merged), []
+                merged.append(Write(items) if isinstance(request, Write) else ReadRows(items, True))
+            items += request.mutations if isinstance(request, Write) else request.keys
+            positions.append(position)
         replies = self._store.execute(merged)
-        return [replies[position] for position in positions]
+        return [share_of(request, replies[at]) for request, at in zip(wave, positions, strict=True)]
+
+
+def share_of(request: Request, reply: Any) -> Any:
+    """One request's part of the reply to several that went as one."""
+    if type(request) is ReadRows and type(reply) is dict:
+        return {key: reply[key] for key in request.keys if key in reply}
+    return reply
 
 
 def regardless(task: Steps[Any]) -> Steps[None]:
