@@ -155,7 +155,8 @@ def public_names():
                 continue
             yield f"{package}.{name}"
             if inspect.isclass(value) and name != "ModelMachine":  # whose methods are Hypothesis's to call
-                for member, method in inspect.getmembers(value, inspect.isfunction):
+                # Statically, since to read `Entity.id` would configure the models of every other test.
+                for member, method in inspect.getmembers_static(value, inspect.isfunction):
                     if not member.startswith("_") and member == method.__name__:
                         yield f"{package}.{name}.{member}"
 

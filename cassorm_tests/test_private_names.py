@@ -41,7 +41,7 @@ def faults(library, files):
     theirs -= {name for each in nodes.values() for name in bound_by(each)} | PUBLIC_ALL_THE_SAME
     at_home = theirs & set(PRIVATE.findall((SOURCE / HOMES[library]).read_text("utf-8")))
     for path, text in others.items():
-        for name in imports(path, text):
+        for name, _ in imports(path, text):
             if name.startswith(f"{library}.") and ("._" in name or INNER_MODULES.match(name)):
                 yield f"{path} imports {name}"
         for node in nodes[path]:
