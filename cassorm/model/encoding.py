@@ -120,7 +120,7 @@ def _means(attribute: Property | Relationship, row: Row, text: str | None) -> bo
                 return text is None
             # A copy or pickle has lost the fields of a subclass that is not imported. It is no change.
             alike = [value, copy.deepcopy(value)] if remnants else [value]
-            return text in map(attribute.codec.encode, alike)
+            return any(text == attribute.codec.encode(each) for each in alike)
     except ValueError:
         return False
     return text == _keys_text(attribute, value)

@@ -68,6 +68,8 @@ class IdentityMap(ChangeTracker):
         """The session's entities for rows of a mapper's family."""
         if not hold and len(self.watched) > 2 * self._shared + MAX_SIBLINGS:
             self.encode_changes()
+        if self._awake is not None:
+            self._wake([row.key for row in rows])
         states, family, epoch, found = self.states, mapper.family, self.epoch, []
         unseen = {row.key for row in rows if row.key not in states} if "load" in events.in_use else None
         siblings: list[State] = []

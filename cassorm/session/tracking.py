@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 from cassorm.model import reloading
@@ -45,6 +47,10 @@ class ChangeTracker(Tracker):
 
     _shared = 0  # about how many of the watched could not be released at the last try
 
+    # The keys of all that may have got values since the entities were last expired. None stands for all.
+    _awake: set[str] | None = None
+    _may_stay_stale = False  # how they were last expired
+
     def __init__(self) -> None:
         self.states: dict[str, State] = {}
         self.watched: dict[str, Entity] = {}  # they have handed out values that can change in place
@@ -64,6 +70,7 @@ class ChangeTracker(Tracker):
         state: State = entity.__dict__[STATE]
         if state not in (level := self.undo[-1]):
             self.noted = True
+            self._wake((state.key,))
             level[state] = Before(entity, state.owner is self, state.row, state.draft, state.deleted)
 
     def touch(self, entity: Entity) -> None:
@@ -176,6 +183,21 @@ class ChangeTracker(Tracker):
         state.owner = state.siblings = None
 
     # Savepoints and transactions end.
+
+    def _wake(self, keys: Iterable[str]) -> None:
+        if self._awake is not None:
+            self._awake.update(keys)
+            if len(self._awake) > len(self.states) + _FEW:  # so that a stream leaves no trace of each entity
+                self._awake = None
+
+    def expire_entities(self, may_stay_stale: bool) -> None:
+        """Those that are still expired from the last time cost nothing."""
+        awake = self._awake if may_stay_stale == self._may_stay_stale else None
+        for state in list(self.states.values() if awake is None else map(self.states.get, awake)):
+            if state is not None and (entity := state()) is not None:
+                reloading.expire(entity, state, may_stay_stale)
+        self._awake, self._may_stay_stale = set(), may_stay_stale
+        self.watched.clear()
 
     def release_savepoint(self) -> None:
         for state, before in self.undo.pop().items():

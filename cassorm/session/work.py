@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from sqlalchemy.exc import ArgumentError, InvalidRequestError
 from sqlalchemy.orm.exc import ObjectDeletedError
 
 from cassorm.engine.database import Database
-from cassorm.model import reloading
 from cassorm.model.attributes import Backref
 from cassorm.model.entity import Entity
 from cassorm.model.mapping.mapper import Mapper
@@ -28,6 +27,8 @@ from cassorm.session.lazy import per_transaction
 from cassorm.session.watching import is_slow_to_follow
 from cassorm.store.requests import Row
 
+_FIRST_RELOAD = 20
+
 
 class UnitOfWork(IdentityMap):
     """`run` drives steps while the caller blocks. Without it, as under asyncio, nothing loads lazily."""
@@ -40,6 +41,7 @@ class UnitOfWork(IdentityMap):
     former_parents: dict[tuple[str, str], dict[int, Entity]] = per_transaction(dict)
     still_needed: list[tuple[Backref, str]] = per_transaction(list)  # deleted keys of required references
     claimed: dict[bytes, str] = per_transaction(dict)
+    _most_reloaded: int | None = per_transaction(lambda: _FIRST_RELOAD)
 
     def __init__(
         self,
@@ -70,10 +72,7 @@ class UnitOfWork(IdentityMap):
 
     def end_transaction(self, expire: bool, may_stay_stale: bool = False) -> None:
         if expire:
-            for state in list(self.states.values()):
-                if (entity := state()) is not None:
-                    reloading.expire(entity, state, may_stay_stale)
-            self.watched.clear()
+            self.expire_entities(may_stay_stale)
         self._start_transaction()
 
     def rollback(self) -> None:
@@ -239,16 +238,21 @@ class UnitOfWork(IdentityMap):
         self._drive(loading.load_with_siblings(self, entity, name), f"{state_of(entity).mapper.name}.{name}")
 
     def reload_now(self, entity: Entity, required: bool) -> None:
+        self._wake((state_of(entity).key,))
         if required or self.run is not None:
             self._drive(self.reload(entity), f"The expired {state_of(entity).mapper.name}")
 
     def reload(self, entity: Entity) -> Steps[None]:
-        """Read an expired entity again, and its expired siblings with it."""
+        """Read an expired entity again with its expired siblings: few at first, in case one is enough."""
         state = state_of(entity)
-        alike = [each for each in state.siblings or () if each.owner is self and each.mapper is state.mapper]
-        yield from self.fetch(
-            state.mapper, [state.key, *(each.key for each in alike if each.expired)], hold=False
-        )
+        siblings = state.siblings
+        alike = (each for each in siblings or () if each.owner is self and each.mapper is state.mapper)
+        group = [state, *islice((each for each in alike if each.expired), self._most_reloaded)]
+        self._most_reloaded = None
+        yield from self.fetch(state.mapper, [each.key for each in group], hold=False)
+        for each in group if siblings else ():
+            if each.owner is self:
+                each.siblings = siblings
         if state.expired:
             raise gone(state)
 

@@ -1,13 +1,17 @@
-"""Ten times the entities take at most twelve times the calls, and what a query puts off is not lost."""
+"""Ten times the entities take at most twelve times the calls and memory, and nothing put off is lost."""
 
+import contextlib
+import gc
 import random
 import sys
+import tracemalloc
 
 import pytest
-from sqlalchemy import func, select
+from sqlalchemy import func, select, update
 
-from cassorm import Session, create_all, create_engine, exc
-from cassorm_tests.session.models import Berth, Cabin, Crate, Crew, Sailor, Ship, Voyage, row_of, store
+from cassorm import Session, bulk_load, create_all, create_engine, exc, sessionmaker
+from cassorm.engine.dialect import database_of
+from cassorm_tests.session.models import Berth, Cabin, Crate, Crew, Sailor, Ship, Voyage, row_of, store, waves
 
 JOBS = []
 
@@ -100,30 +104,87 @@ def expunging_between_flushes(session, size):
         session.flush()
 
 
-def calls_of(function, size):
-    engine, calls = create_engine("cassandra+embedded://"), 0
+@job
+def rolling_back_each_of_a_result(session, size):
+    bulk_load(session.bind, [Sailor() for _ in range(size)])
+    sailors = query(session)
+    yield
+    for sailor in sailors:
+        sailor.age += 1
+        session.rollback()
+
+
+@job
+def expiring_at_each_commit(session, size):
+    sailors = [Sailor() for _ in range(size)]
+    yield
+    with Session(session.bind, expire_on_commit=True) as expiring:
+        for sailor in sailors:
+            expiring.add(sailor)
+            expiring.commit()
+
+
+@contextlib.contextmanager
+def prepared(function, size):
+    engine = create_engine("cassandra+embedded://")
     create_all(engine, [Berth, Cabin, Crate, Crew, Sailor, Ship, Voyage])
+    with Session(engine) as session:
+        next(steps := function(session, size))
+        database_of(engine).background.drain()
+        yield steps
+    engine.dispose()
+
+
+def calls_of(function, size):
+    calls = 0
 
     def count(frame, event, argument):
         nonlocal calls
         calls += event in ("call", "c_call")
 
-    with Session(engine) as session:
-        next(steps := function(session, size))
+    with prepared(function, size) as steps:
         before = sys.getprofile()
         sys.setprofile(count)
         try:
             next(steps, None)
         finally:
             sys.setprofile(before)
-    engine.dispose()
     return calls
 
 
+def memory_of(function, size):
+    """The peak, in bytes. Garbage counts, so that the moment of its collection does not."""
+    with prepared(function, size) as steps:
+        gc.collect()  # empties the free lists, whose objects would not be counted
+        gc.disable()
+        tracemalloc.start()
+        try:
+            next(steps, None)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+            gc.enable()
+
+
+@pytest.mark.parametrize("measure", [calls_of, memory_of])
 @pytest.mark.parametrize("function", JOBS)
-def test_calls_grow_with_the_entities(function):
+def test_the_cost_grows_with_the_entities(function, measure):
     calls_of(function, 2)  # configures the models
-    assert calls_of(function, 400) <= 12 * calls_of(function, 40)
+    assert measure(function, 400) <= 12 * measure(function, 40)
+
+
+def test_each_rollback_expires_all_that_was_used_since_the_last(engine):
+    sessions = sessionmaker(engine)
+    store(sessions, *[Sailor(id=f"s{number:02}") for number in range(50)])
+    with sessions() as session:
+        sailors = query(session)
+        for age in range(1, 4):
+            session.rollback()
+            with sessions.begin() as other:
+                other.execute(update(Sailor).values(age=age))
+            with waves(engine) as sent:
+                assert {sailor.age for sailor in sailors} == {age}
+            assert len(sent) == 2
 
 
 @pytest.mark.parametrize(
