@@ -18,7 +18,7 @@ from cassorm.model.entity import Entity
 from cassorm.model.mapping.mapper import mapper_of
 from cassorm.model.state import state_of
 from cassorm.protocol.steps import Steps
-from cassorm.session import events, flushing, merging
+from cassorm.session import committing, events, flushing, merging
 from cassorm.session.observing import describe_commit, observed
 from cassorm.session.work import UnitOfWork
 
@@ -176,7 +176,7 @@ class SessionBase(events.Listenable):
         events.fire(work, "before_commit")
         try:
             try:
-                steps = flushing.commit(work, *arguments)
+                steps = committing.commit(work, *arguments)
                 yield from observed(self._database, steps, "commit", describe_commit, work)
             except GeneratorExit:  # wherever it is interrupted, a commit leaves the session rolled back
                 if work.epoch == epoch:
