@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from cassorm.model.mapping.mapper import Mapper
 
 Shape = Literal["one", "many", "named"]
-MAPS: dict[Shape, str] = {"one": "assocs", "many": "manyassocs", "named": "namedassocs"}
+MAP_OF_SHAPE: dict[Shape, str] = {"one": "assocs", "many": "manyassocs", "named": "namedassocs"}
 
 
 class Attribute:
@@ -101,7 +101,7 @@ class Relationship(Link):
         super().__init__(mapper, field, cascades, target)
         self.target, self.shape, self.key, self.indexed = target, shape, key, indexed
         self.required = shape == "one" and not optional
-        self.map = MAPS[shape]
+        self.map = MAP_OF_SHAPE[shape]
 
     @property
     def backrefs(self) -> list[Backref]:

@@ -20,7 +20,7 @@ from cassorm.model.mapping.resolve import IDENTITY
 from cassorm.model.state import STATE, State, key_of, keys_of
 from cassorm.model.ttl import present_deadline
 from cassorm.protocol.deadlines import deadline_of, with_deadline
-from cassorm.store.requests import Row
+from cassorm.store.requests import MAPS, Row
 from cassorm.values import Unfit, codec_for
 from cassorm.values.references import encode_many, encode_named
 from cassorm.values.remnants import remnants
@@ -29,8 +29,7 @@ if TYPE_CHECKING:
     from cassorm.model.entity import Entity
     from cassorm.model.mapping.mapper import Mapper
 
-_MAPS = ("props", "assocs", "manyassocs", "namedassocs")
-_maps_of = attrgetter(*_MAPS)
+_maps_of = attrgetter(*MAPS)
 _check_text = codec_for(str).encode
 
 

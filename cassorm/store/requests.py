@@ -52,6 +52,10 @@ class Row(Struct, gc=False):
     intent_time: int | None = None  # WRITETIME(intent); only `ReadRows(intent_times=True)` promises it
 
 
+MAPS = ("props", "assocs", "manyassocs", "namedassocs")
+"""The fields of a `Row` that hold an entity's values."""
+
+
 class PutRow(Struct, gc=False):
     """Write every column of the row, and a null intent."""
 

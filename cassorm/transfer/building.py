@@ -24,14 +24,13 @@ from cassorm.model.state import Ref, attach_state, state_of
 from cassorm.model.ttl import deadline_at
 from cassorm.model.upgrades.old_row import STEPS_DONE
 from cassorm.model.upgrades.upgrader import listing_of
-from cassorm.store.requests import Row
+from cassorm.store.requests import MAPS, Row
 from cassorm.transfer.faults import Mistake
 from cassorm.transfer.records import (
     APP_VERSION,
     CONVERTED,
     DEADLINE,
     KEY,
-    MAPS,
     NONES,
     STORED,
     declared_cells,

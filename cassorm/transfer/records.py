@@ -11,7 +11,7 @@ from cassorm.model.mapping.resolve import IDENTITY
 from cassorm.model.ttl import moment_of
 from cassorm.model.upgrades.upgrader import nones_in
 from cassorm.protocol.deadlines import deadline_of
-from cassorm.store.requests import Row
+from cassorm.store.requests import MAPS, Row
 
 TYPE = "$type"
 APP_VERSION = "$appversion"
@@ -25,8 +25,6 @@ NONES = "$nones"
 """Fields that the model does not declare, and that are None rather than newer than the row."""
 KEY = "$key"
 """A reference by stored key, where an id would not tell the prefix."""
-
-MAPS = ("props", "assocs", "manyassocs", "namedassocs")
 
 
 class Recorder:

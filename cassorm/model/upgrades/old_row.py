@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import cache
 from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin, overload
 
-from cassorm.model.attributes import MAPS, Shape
-from cassorm.store.requests import Row
+from cassorm.model.attributes import MAP_OF_SHAPE, Shape
+from cassorm.store.requests import MAPS, Row
 from cassorm.values import Codec, codec_for
 from cassorm.values.references import decode_many, decode_named, encode_many, encode_named
 
@@ -34,12 +34,12 @@ def form_of(annotation: Any) -> tuple[str, Codec]:
     if shape is None:
         return "props", codec
     if shape == "one":
-        return MAPS[shape], codec
+        return MAP_OF_SHAPE[shape], codec
     references, dump = Codec(codec.kind, codec.python_type), codec.dump
     encode: Any = encode_many if shape == "many" else encode_named
     references.encode = lambda ids: encode(dump(ids, 0))
     references.decode = decode_many if shape == "many" else decode_named
-    return MAPS[shape], references
+    return MAP_OF_SHAPE[shape], references
 
 
 class OldRow:
@@ -50,9 +50,7 @@ class OldRow:
 
     def __init__(self, row: Row, id: str, nones: set[str]) -> None:
         self.id, self.app_version = id, row.appversion
-        self._cells: dict[str, dict[str, str]] = {
-            name: dict(getattr(row, name)) for name in ("props", *MAPS.values())
-        }
+        self._cells: dict[str, dict[str, str]] = {name: dict(getattr(row, name)) for name in MAPS}
         self._nones = nones
         self._at: str | None = None  # the field to blame
         self._writable: tuple[str, ...] | None = None

@@ -189,9 +189,7 @@ class Forms:
         members = mapper.family.values()
         self.former_types = [name for member in members for name in member.lineage.former_types]
         self.types: dict[str | None, Upgrader] = {
-            name: member.upgrader
-            for member in members
-            for name in (*member.lineage.former_types, member.type_name)
+            name: member.upgrader for member in members for name in member.stored_as
         }
         self.is_plain = not any(each.mark or each.defaulted for each in self.types.values())
 

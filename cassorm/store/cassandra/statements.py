@@ -6,9 +6,8 @@ import re
 
 from cassorm import exc
 from cassorm.store.options import Options
-from cassorm.store.requests import FIRST_WRITE, RECORD_TTL
+from cassorm.store.requests import FIRST_WRITE, MAPS, RECORD_TTL
 
-MAPS = ("props", "assocs", "manyassocs", "namedassocs")
 ADDED_COLUMNS = {"meta": "blob", "intent": "blob"}  # to those of Polygene
 
 # By the suffix of the table's name. The first two are in the order of `Row`'s fields.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, TypeAlias
 
-from cassorm.store.requests import Key, Row
+from cassorm.store.requests import MAPS, Key, Row
 
 LIVE, EXPIRING, DEAD = 0.0, 1e18, math.inf
 
@@ -25,7 +25,6 @@ _ROW_DELETION = "*"
 _NEVER: Cell = (-1, DEAD, None)
 _CLAIM_COLUMNS = ("version", "meta", "owner")
 _ENTITY_COLUMNS = ("version", "meta", "type", "appversion", "storeversion", "usecase", "modified")
-_MAPS = ("props", "assocs", "manyassocs", "namedassocs")
 
 
 class Partition:
@@ -115,7 +114,7 @@ def whole_row(row: Row, timestamp: int, nulls_at: int) -> Partition:
         cells[name] = null if value is None else (timestamp, LIVE, value)
     if is_entity:
         cleared = (timestamp - 1, DEAD, None)
-        for name in _MAPS:
+        for name in MAPS:
             cells[name] = cleared
             for key, value in getattr(row, name).items():
                 cells[name, key] = (timestamp, LIVE, value)
