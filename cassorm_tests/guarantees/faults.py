@@ -6,9 +6,11 @@ import random
 import signal
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import wait
 from pathlib import Path
 from unittest import mock
 
@@ -37,7 +39,7 @@ class Trial:
         self.url, self.directory, self.pause = url, directory, pause
         self.rng = random.Random(seed)
         self.windows = []  # nodes down, from, until
-        self.exits = []
+        self.exits, self._polling = [], threading.Lock()
         self.faults = Counter()
 
     def __enter__(self):
@@ -79,8 +81,12 @@ class Trial:
             client = context.Process(
                 target=workload.serve, args=(self.url, journal, rng.random(), life, self.pause)
             )
-            client.start()
-            client.join()
+            # Starting a process polls all the others, and of two threads that poll one, only one is told.
+            with self._polling:
+                client.start()
+            wait([client.sentinel])
+            with self._polling:
+                client.join()
             self.exits.append(client.exitcode)
 
     def await_commits(self, count, seconds=90):
