@@ -48,9 +48,12 @@ def validation(work: UnitOfWork, changes: Sequence[EntityChange], first: Validat
                 deleted.setdefault(backref, []).append(key)
             continue
         for link in state.mapper.relationships:
-            if state.mapper.other_sides[link.name] and (keys := link.keys_in(state.draft)):
+            if (sides := state.mapper.other_sides[link.name]) and (keys := link.keys_in(state.draft)):
+                # Otherwise a `ref` to nothing reads as absent, which is all that a delete would make of it.
+                needs_target = link.required or any("delete" in side.cascades for side in sides)
                 for target in set(keys).difference(link.keys_in(state.row) if state.row else ()):
-                    targets[target] = link, key
+                    if needs_target or target in work.states:
+                        targets[target] = link, key
     unheld = sorted(targets.keys() - written)
     if not (deleted or unheld):
         return first

@@ -65,14 +65,18 @@ def test_a_commit_at_the_brink_of_the_others_commit_point(engine, rivals, order,
     assert check(engine, MODELS).faults == 0
 
 
-def test_a_reference_to_nothing_is_refused_where_there_is_a_backref(sessions, store):
-    with pytest.raises(
-        IntegrityError, match=r"Sailor\.crew of 'ann' refers to Crew 'x', which does not exist"
-    ):
-        store(Sailor(id="ann", crew=ref(Crew, "x")))
-    store(Sailor(id="bo", mentor=ref(Sailor, "x")))
+def test_a_ref_to_nothing_is_refused_unless_it_may_read_as_absent(sessions, store):
+    with pytest.raises(IntegrityError, match=r"Voyage\.ship of 'v' refers to Ship 'x', which does not exist"):
+        store(Voyage(id="v", ship=ref(Ship, "x")))
+    store(Sailor(id="ann", crew=ref(Crew, "x"), likes=[ref(Crew, "x")], mentor=ref(Sailor, "x")))
     with sessions() as session:
-        assert session.scalars(select(Sailor.id)).all() == ["bo"]
+        ann = session.get(Sailor, "ann")
+        assert (ann.crew, ann.likes, ann.mentor, session.scalars(select(Voyage)).all()) == (
+            None,
+            [],
+            None,
+            [],
+        )
 
 
 def test_children_neither_conflict_nor_write_their_parent(engine, sessions, store):
