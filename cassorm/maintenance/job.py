@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Literal
 
-from cassorm.exc import CassormError, CorruptData
+from cassorm.engine.background import regardless
+from cassorm.exc import CorruptData
 from cassorm.maintenance.browsing import browse
 from cassorm.maintenance.findings import Finding, Report
 from cassorm.model.mapping.mapper import Mapper
@@ -43,7 +43,7 @@ class Job:
     def tidy(self) -> Steps[None]:
         while self._tidying:
             tasks, self._tidying[:] = self._tidying[:], []
-            yield from gather(map(_regardless, tasks))
+            yield from gather(map(regardless, tasks))
 
     def browse(self, table: Table, stage: str, visit: Callable[[list[Any]], Steps[None]]) -> Steps[bool]:
         """Visit a whole table, page by page. Tells whether the server gave all of it."""
@@ -129,8 +129,3 @@ def damage_in(row: Row) -> CorruptData | None:
     except CorruptData as error:
         return error
     return None
-
-
-def _regardless(task: Steps[Any]) -> Steps[None]:
-    with contextlib.suppress(CassormError):  # readers finish whatever tidying is left undone
-        yield from task

@@ -12,9 +12,6 @@ from cassorm.store.requests import Row
 
 _PREFIX = b"upgrade:"
 
-COUNTS_STEPS = b"counts upgrades"
-"""A structure that shuts out the versions of cassorm which would write a row without heeding its steps."""
-
 RENAMED = b"renamed type"
 """A structure that closes a type. Its name is the type's new one."""
 
@@ -51,7 +48,7 @@ def is_step(id: bytes) -> bool:
 
 def is_for_upgrades(id: bytes) -> bool:
     """Whether a catalogued structure is neither an index nor a constraint."""
-    return id in (COUNTS_STEPS, RENAMED) or is_step(id)
+    return id == RENAMED or is_step(id)
 
 
 @attrs.frozen(eq=False)
@@ -59,11 +56,10 @@ class UpgradeLayout:
     """A type's steps. Each of `ids` stands for all the steps up to one, and is built once every row has them.
 
     `supersedes` tells, of a structure that the model lacks, whether it gives way to the steps after the
-    first so many. `only_adds` says that no step changes what older code reads.
+    first so many.
     """
 
     name: str
     ids: tuple[bytes, ...]
     former_types: tuple[str, ...]
-    only_adds: bool
     supersedes: Callable[[str, int], bool]

@@ -144,7 +144,6 @@ def upgrade_layout(mapper: Mapper) -> UpgradeLayout | None:
         f"upgrade to {lineage.steps[-1].version}",
         tuple(step_id(digest(past.encode(), ID_BYTES)) for past in pasts),
         lineage.former_types,
-        all(each.step.kind == "add" for each in lineage.steps),
         supersedes,
     )
 

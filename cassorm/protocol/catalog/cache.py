@@ -15,7 +15,7 @@ from cassorm.protocol.catalog.succession import inherited, succeeded, unknown_st
 from cassorm.protocol.layout import Layout
 from cassorm.protocol.requester import Requester
 from cassorm.protocol.steps import Steps
-from cassorm.protocol.upgrades import COUNTS_STEPS, RENAMED, SUPERSEDED
+from cassorm.protocol.upgrades import RENAMED, SUPERSEDED
 from cassorm.store.requests import CreateSchema, NoReply, ReadCatalog, Scan, SwapCatalog
 
 FORMAT = "2"
@@ -248,7 +248,7 @@ class Catalog:
 
 
 def _unknown(layout: Layout, known: Structures) -> Structures:
-    declared = [COUNTS_STEPS, *[structure.id for structure in layout.structures]]
+    declared = [structure.id for structure in layout.structures]
     if layout.upgrades:
         declared += layout.upgrades.ids
     return {

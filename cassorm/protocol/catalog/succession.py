@@ -8,7 +8,7 @@ from msgspec import structs
 
 from cassorm.protocol.catalog.structures import Structure, Structures
 from cassorm.protocol.layout import Layout
-from cassorm.protocol.upgrades import COUNTS_STEPS, RENAMED, SUPERSEDED, is_for_upgrades, is_step
+from cassorm.protocol.upgrades import RENAMED, SUPERSEDED, is_for_upgrades, is_step
 
 
 def inherited(layout: Layout, types: Mapping[str, Structures]) -> Structures:
@@ -43,8 +43,6 @@ def succeeded(layout: Layout, known: Structures) -> Structures:
     if upgrades is None or unknown_steps(layout, known):
         return known
     new = dict(known)
-    if not upgrades.only_adds:
-        new.setdefault(COUNTS_STEPS, Structure("upgrade steps, which need a later cassorm", True))
     done, declared = steps_done(layout, known), {each.id for each in layout.structures}
     families = {index.family for index in layout.indexes}
     for id, found in known.items() if done < len(upgrades.ids) else ():
