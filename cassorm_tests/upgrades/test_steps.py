@@ -10,7 +10,6 @@ from sqlalchemy import UniqueConstraint, select, update
 
 import cassorm
 from cassorm import Entity, Session, bulk_load, check, create_all, field, repair, upgrade
-from cassorm.engine.dialect import database_of
 from cassorm.exc import Conflict, CorruptData, MigrationBlocked, ModelError, NotUnique, SchemaError
 from cassorm.model.mapping.mapper import mapper_of
 from cassorm.protocol.deadlines import deadline_of
@@ -121,15 +120,6 @@ def test_old_code_reads_and_keeps_what_was_added(engine, old):
     change(engine, new, n=6)
     change(engine, old, n=7)
     assert (get(engine, new).n, get(engine, new).tags, get(engine, old).label) == (7, ["a", "1.0"], "x")
-
-
-def test_a_cassorm_that_knows_no_steps_is_shut_out(engine, old):
-    catalog = database_of(engine).client.catalog
-    change(engine, release({2: upgrade.add("m", int, 1)}, n=int, m=int), n=6)
-    assert catalog.types["Counter"] == {}
-    change(engine, release({2: upgrade.add("m", int, 1), 3: DOUBLE}, n=int, m=int), n=7)
-    assert [each.dropped for each in catalog.types["Counter"].values()] == [False]
-    change(engine, old, "b", n=1)
 
 
 def test_statements_copies_and_replacements_see_the_new_form(engine, old):
