@@ -121,8 +121,9 @@ class Coupon(Entity):
     __upgrades__ = {1: upgrade.rename_type("Voucher")}  # noqa: RUF012
 
 
-def test_a_row_takes_its_new_type_as_it_loses_its_deadline(engine):
+def test_a_row_takes_its_new_type_as_it_loses_its_deadline(engine, monkeypatch):
     """In a tie of timestamps the greater text wins, which is here the former name."""
+    monkeypatch.setattr("cassorm.protocol.catalog.cache.LEASE", 0.2)
     create_all(engine, [Voucher])
     with Session(engine) as session:
         session.add(Voucher(id="gift"))
