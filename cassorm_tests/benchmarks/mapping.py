@@ -13,7 +13,7 @@ from cassorm.engine.dialect import database_of
 from cassorm_tests.benchmarks import invoices, peers
 from cassorm_tests.benchmarks.fields import GROUP, USUAL
 from cassorm_tests.benchmarks.models import in_session, library_of, models_of
-from cassorm_tests.benchmarks.timing import Work, report
+from cassorm_tests.benchmarks.timing import Work, measure, report
 
 LOAD = 2000
 
@@ -24,6 +24,10 @@ def run(engine, rounds, only, rows, chinook):
         works = [*bench.reads(), bench.async_gets(), *bench.queries(), *bench.updates(), *bench.inserts()]
         if chinook.is_file():
             works.append(invoices.work(engine, chinook, bench.ours, bench.coodie))
+        # For its first minute a server spends one core on compiling itself.
+        for work in works:
+            if not only or only in work.name:
+                measure(work, rounds)
         report(works, rounds, ["coodie", "bare"], only)
 
 

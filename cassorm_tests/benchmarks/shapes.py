@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import attrs
 from sqlalchemy import select
 
-from cassorm import Entity, Mapped, bulk_load, create_all, relationship
+from cassorm import Entity, Mapped, bulk_load, create_all, inspect, ref, relationship
 from cassorm_tests.benchmarks import peers
 from cassorm_tests.benchmarks.fields import GROUP, USUAL, Shape, values
 from cassorm_tests.benchmarks.mapping import Bench, rivals
@@ -163,6 +163,13 @@ def _references(bench):
         session.commit()
         return True
 
+    def append_by_ids(session, serial):
+        shelf = session.get(Shelf, "changed")
+        held = [ref(Listed, id) for id in inspect(shelf).ids["items"]]
+        shelf.items = [*held, session.get(Listed, *bench.some(serial, 1))]
+        session.commit()
+        return True
+
     def coodies_append(serial):
         items, new = peers.Shelf.get(id="changed").items, bench.Document.get(id=bench.some(serial, 1)[0])
         update = peers.Shelf.find(id="changed").update
@@ -176,6 +183,7 @@ def _references(bench):
         coodies_load,
     )
     yield bench.work(f"append to a list of {len(ids):,}", True, 15, append, coodies_append)
+    yield bench.work("the same, assigning refs", True, 15, append_by_ids, coodies_append)
 
 
 def _loads(bench):
