@@ -18,7 +18,9 @@ CHINOOK = Path(__file__).resolve().parents[3] / "shared" / "data" / "chinook.sql
 def scratch_engine(url, nodes, paxos):
     """An engine on a keyspace of its own, on the given server or on a launched one."""
     with contextlib.ExitStack() as stack:
-        server = url or stack.enter_context(LocalCluster(nodes, paxos=paxos, heap="4g")).url
+        # In a virtual machine the first touch of a page is slow, and would fall on whoever runs first.
+        heap = {"heap": "4g" if nodes == 1 else "2g", "jvm_options": ["-XX:+AlwaysPreTouch"]}
+        server = url or stack.enter_context(LocalCluster(nodes, paxos=paxos, **heap)).url
         keyspace = f"cassorm_benchmark_{secrets.token_hex(4)}"
         engine = create_engine(make_url(server).set(database=keyspace))
         stack.callback(engine.dispose)

@@ -59,7 +59,7 @@ def run(engine, seconds, scalardb):
     accounts = [Account(balance=OPENING_BALANCE) for _ in range(ACCOUNTS)]
     bulk_load(engine, accounts)
     ids, awaited = [account.id for account in accounts], AsyncEngine(engine)
-    asyncio.run(drive(awaited, ids, 16, 2, 2 * seconds))
+    asyncio.run(drive(awaited, ids, 16, 2, 3 * seconds))
     print("| transfers | clients | cassorm | ScalarDB | times ScalarDB |\n" + "|---" * 5 + "|")
     for width in (2, 10):
         for clients in (1, 16):
